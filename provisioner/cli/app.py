@@ -1,0 +1,106 @@
+"""Finding the command, and turning every failure into a message and an exit code.
+
+Command modules are imported for `--help`, so they import only click and `options` at the top.
+"""
+
+import sys
+from collections.abc import Sequence
+from difflib import get_close_matches
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from provisioner.cli import terminal
+from provisioner.errors import CancelledError, InputError, ProvisionerError
+
+# Heading -> module in `commands` -> its commands. A command is that module's `NAME_command`.
+_SECTIONS = {
+    "Fleets": {
+        "provisioning": "apply plan scale down",
+        "reading": "ls status offers",
+        "upkeep": "gc watch doctor",
+    },
+    "Nodes": {
+        "nodes": "ssh exec",
+        "fabric": "fabric env verify",
+        "runtimes": "start stop run",
+        "export": "export",
+    },
+    "Files": {"files": "init validate schema"},
+}
+_MODULES = {
+    name: module
+    for modules in _SECTIONS.values()
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = import_module(f"provisioner.cli.commands.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        word = args[0]
+        if word not in _MODULES:
+            if "." in word or "/" in word or Path(word).is_file():
+                args = ["apply", *args]
+            elif not ctx.resilient_parsing:
+                close = get_close_matches(word, _MODULES, n=1)
+                hint = f" Did you mean '{close[0]}'?" if close else ""
+                ctx.fail(f"{word!r} is neither a command nor a fleet file.{hint}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, modules in _SECTIONS.items():
+            names = " ".join(modules.values()).split()
+            commands = [(name, self.get_command(ctx, name)) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(f"{name:8}", cmd.get_short_help_str(66)) for name, cmd in commands if cmd]
+                )
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fleet-provisioner", message="fleet-provisioner %(version)s")
+def provision() -> None:
+    """N GPU machines on one fast fabric, or nothing at all.
+
+    `provision FILE` is short for `provision apply FILE`. Flags follow the command or file.
+    """
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    args = list(sys.argv[1:] if argv is None else argv)
+    ours = args[: args.index("--")] if "--" in args else args
+    try:
+        code = provision.main(args or ["--help"], prog_name="provision", standalone_mode=False)
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See '{context.command_path} --help'." if context else ""
+        _fail(InputError(error.format_message() + hint), ours)
+    except click.Abort:
+        _fail(CancelledError("Interrupted."), ours)
+    except ProvisionerError as error:
+        _fail(error, ours)
+    sys.exit(code or 0)
+
+
+def _fail(error: ProvisionerError, args: list[str]) -> NoReturn:
+    terminal.tell(f"Error: {error}", color="red")
+    if "--json" in args:
+        known = error.fleet.model_dump(mode="json") if error.fleet else {}
+        failure = {"error": {"kind": error.kind, "message": str(error)}}
+        terminal.print_json(known | failure, simulated="--simulate" in args)
+    sys.exit(error.exit_code)

@@ -1,0 +1,63 @@
+"""The arguments and flags that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from provisioner.cli import terminal
+from provisioner.errors import ProvisionerError
+
+if TYPE_CHECKING:
+    from provisioner import Cluster, Provisioner
+
+
+def _fleet_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from provisioner import Provisioner
+
+    try:
+        with Provisioner() as provisioner:
+            return [fleet.name for fleet in provisioner.ls() if fleet.name.startswith(start)]
+    except ProvisionerError:
+        return []
+
+
+fleet_name = click.argument("name", shell_complete=_fleet_names)
+fleet_file = click.argument("file", type=click.Path(path_type=Path))
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before spending or deleting.")
+simulate = click.option(
+    "--simulate", is_flag=True, help="Use the simulated cloud and a separate state."
+)
+scenario = click.option(
+    "--scenario",
+    type=click.Path(path_type=Path),
+    help="With --simulate: a YAML file of shortages and faults to rehearse.",
+)
+
+
+@contextmanager
+def open_provisioner(simulate: bool = False, scenario: Path | None = None) -> Iterator[Provisioner]:
+    if simulate:
+        from provisioner.testing.rehearsal import rehearsal
+
+        terminal.tell("Simulated: no cloud is called and nothing bills.", color="cyan")
+        with rehearsal(scenario) as provisioner:
+            yield provisioner
+    elif scenario:
+        raise click.UsageError("--scenario needs --simulate.")
+    else:
+        from provisioner.api import Provisioner
+
+        with Provisioner() as provisioner:
+            yield provisioner
+
+
+@contextmanager
+def open_cluster(name: str, simulate: bool = False) -> Iterator[Cluster]:
+    with open_provisioner(simulate) as provisioner, provisioner.connect(name) as cluster:
+        yield cluster

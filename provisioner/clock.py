@@ -1,0 +1,16 @@
+"""Time, as something that can be replaced."""
+
+import threading
+import time
+
+
+class Clock:
+    """The wall clock. Its readings are stored, so they must mean the same in every process."""
+
+    def now(self) -> float:
+        """Seconds since the epoch."""
+        return time.time()
+
+    def sleep(self, seconds: float, wake: threading.Event | None = None) -> None:
+        """Wait that long, or until `wake` is set."""
+        (wake or threading.Event()).wait(seconds)

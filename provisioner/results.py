@@ -1,0 +1,99 @@
+"""What the library tells its caller about fleets."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from provisioner.models import Model, Offer
+
+FleetStatus = Literal["provisioning", "ready", "unproven", "degraded", "failed", "deleting"]
+NodeStatus = Literal["starting", "running", "stopped", "failed", "terminating", "vanished"]
+Outcome = Literal["ok", "capacity", "quota", "denied", "error"]
+PublicIps = Literal["all", "master", "none"]
+
+
+class Node(Model):
+    rank: int | None
+    """None until the node first becomes ready."""
+    id: str
+    name: str
+    status: NodeStatus
+    instance_type: str
+    private_ip: str | None
+    public_ip: str | None
+    spot: bool
+    price_per_hour: float | None
+
+
+class Placement(Model):
+    name: str
+    backend: str
+    region: str
+    domain: str
+
+
+class Attempt(Model):
+    """One try at the fleet in one domain."""
+
+    backend: str
+    region: str
+    domain: str
+    instance_type: str
+    outcome: Outcome
+    detail: str
+
+
+class Leftover(Model):
+    """A resource that should not exist and has not been seen to be gone."""
+
+    kind: str
+    name: str
+    id: str
+    backend: str
+    region: str
+    owner: str
+    fleet: str
+    price_per_hour: float | None
+    reason: str = ""
+
+
+class Fleet(Model):
+    """Prices are in US dollars. `price_per_hour` is None when a node's price is unknown."""
+
+    name: str
+    status: FleetStatus
+    price_per_hour: float | None
+    cost: float
+    """An estimate of what its nodes have cost so far."""
+    created_at: datetime
+    expires_at: datetime | None
+    backend: str | None
+    interconnect: str | None
+    placement_group: Placement | None
+    nodes: tuple[Node, ...]
+    attempts: tuple[Attempt, ...]
+    leftovers: tuple[Leftover, ...]
+    warnings: tuple[str, ...] = ()
+
+
+class Candidate(Model):
+    """An offer, and what the fleet would be like on it."""
+
+    offer: Offer
+    price_per_hour: float | None
+    public_ips: PublicIps
+    notes: tuple[str, ...] = ()
+
+
+class Plan(Model):
+    """What `apply` or `scale` would do."""
+
+    name: str
+    action: Literal["none", "create", "change", "recreate"]
+    add: int = 0
+    remove: int = 0
+    candidates: tuple[Candidate, ...] = ()
+    """Where the new nodes would go, in the order of trying. Prices are for the whole fleet."""
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,43 @@
+"""A fleet as the code that works on its nodes sees it: no cloud, no store."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from provisioner.models import InstanceType, Model, SshTarget
+
+
+class Host(Model):
+    """One running node. It is reached by its `command_prefix` if it has one, else by `ssh`."""
+
+    rank: int
+    id: str
+    """Differs between two machines that held the same rank or address."""
+    name: str
+    ssh: SshTarget | None = None
+    command_prefix: tuple[str, ...] | None = None
+    private_ip: str | None = None
+    """The address that the cloud gave it, or that the fleet file chose with `internal_ip`."""
+    network: str | None = None
+    """The range that the fleet file chose for cluster traffic."""
+    promised: InstanceType | None = None
+    """What its offer promised. None for the user's own machines."""
+    topology: tuple[str, ...] = ()
+
+
+class Roster(Model):
+    """`hosts` are in rank order. The ranks can have gaps, where a node was lost."""
+
+    name: str
+    id: str
+    backend: str
+    hosts: tuple[Host, ...]
+    folder: Path
+    """A private folder for this fleet's pinned host keys and secrets. It goes with the fleet."""
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """The fleet file's `env`, for every command that the user runs."""
+    cloud_init: bool = False
+    """We booted these nodes, so they ran our cloud-init and can log in to each other."""
+    fleet_key: str = Field(default="", repr=False)
+    """The private key, in PEM, with which the nodes log in to each other."""
+    fleet_public_key: str = ""
