@@ -4,8 +4,9 @@ The names below are the whole public library. Each is imported on first use, so 
 `provision --help` does not pay for pydantic and SQLAlchemy.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from provisioner import lazy
 
 if TYPE_CHECKING:
     from provisioner.aio import AsyncProvisioner
@@ -13,26 +14,110 @@ if TYPE_CHECKING:
     from provisioner.clock import Clock
     from provisioner.cluster import Cluster
     from provisioner.compute import BackendConfig, Capabilities, Compute, Finding
-    from provisioner.errors import AddressQuotaError, BackendError, BusyError, CancelledError, CleanupError, DeniedError, InUseError, InputError, InvalidError, NoCapacityError, NodeError, NotPlacedError, ProvisionerError, QuotaError, StoreError, ThrottledError, TransientError, UnknownFleetError, UnprovenError
+    from provisioner.errors import (
+        AddressQuotaError,
+        BackendError,
+        BusyError,
+        CancelledError,
+        CleanupError,
+        DeniedError,
+        InputError,
+        InUseError,
+        InvalidError,
+        NoCapacityError,
+        NodeError,
+        NotPlacedError,
+        ProvisionerError,
+        QuotaError,
+        StoreError,
+        ThrottledError,
+        TransientError,
+        UnknownFleetError,
+        UnprovenError,
+    )
     from provisioner.events import AttemptEnded, AttemptStarted, Event, Notice, ResourceChanged
-    from provisioner.models import BackendData, Failure, Gpu, Instance, InstanceConfig, InstanceType, Inventory, Offer, Ownership, PlacementGroup, Quota, Scope, Selector, SideResource
+    from provisioner.models import (
+        BackendData,
+        Failure,
+        Gpu,
+        Instance,
+        InstanceConfig,
+        InstanceType,
+        Inventory,
+        Offer,
+        Ownership,
+        PlacementGroup,
+        Quota,
+        Scope,
+        Selector,
+        SideResource,
+    )
     from provisioner.requirements import Requirements
     from provisioner.results import Attempt, Fleet, Leftover, Node, Plan
     from provisioner.spec import FleetSpec
     from provisioner.waiting import persist, poll
 
-__all__ = ['AddressQuotaError', 'AsyncProvisioner', 'Attempt', 'AttemptEnded', 'AttemptStarted', 'BackendConfig', 'BackendData', 'BackendError', 'BusyError', 'CancelledError', 'Capabilities', 'CleanupError', 'Clock', 'Cluster', 'Compute', 'DeniedError', 'Event', 'Failure', 'Finding', 'Fleet', 'FleetSpec', 'Gpu', 'InUseError', 'InputError', 'Instance', 'InstanceConfig', 'InstanceType', 'InvalidError', 'Inventory', 'Leftover', 'NoCapacityError', 'Node', 'NodeError', 'NotPlacedError', 'Notice', 'Offer', 'Ownership', 'PlacementGroup', 'Plan', 'Provisioner', 'ProvisionerError', 'Quota', 'QuotaError', 'Requirements', 'ResourceChanged', 'Scope', 'Selector', 'SideResource', 'StoreError', 'ThrottledError', 'TransientError', 'UnknownFleetError', 'UnprovenError', 'persist', 'poll']
-
-# Lightest first: a name is looked for in each in turn.
-_MODULES = (
-    "errors clock models requirements compute waiting results events spec api aio cluster"
-)
+__all__ = [
+    "AddressQuotaError",
+    "AsyncProvisioner",
+    "Attempt",
+    "AttemptEnded",
+    "AttemptStarted",
+    "BackendConfig",
+    "BackendData",
+    "BackendError",
+    "BusyError",
+    "CancelledError",
+    "Capabilities",
+    "CleanupError",
+    "Clock",
+    "Cluster",
+    "Compute",
+    "DeniedError",
+    "Event",
+    "Failure",
+    "Finding",
+    "Fleet",
+    "FleetSpec",
+    "Gpu",
+    "InUseError",
+    "InputError",
+    "Instance",
+    "InstanceConfig",
+    "InstanceType",
+    "InvalidError",
+    "Inventory",
+    "Leftover",
+    "NoCapacityError",
+    "Node",
+    "NodeError",
+    "NotPlacedError",
+    "Notice",
+    "Offer",
+    "Ownership",
+    "PlacementGroup",
+    "Plan",
+    "Provisioner",
+    "ProvisionerError",
+    "Quota",
+    "QuotaError",
+    "Requirements",
+    "ResourceChanged",
+    "Scope",
+    "Selector",
+    "SideResource",
+    "StoreError",
+    "ThrottledError",
+    "TransientError",
+    "UnknownFleetError",
+    "UnprovenError",
+    "persist",
+    "poll",
+]
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in __all__:
-            for module in _MODULES.split():
-                if found := getattr(import_module(f"provisioner.{module}"), name, None):
-                    return found
-        raise AttributeError(f"module 'provisioner' has no attribute {name!r}")
+    __getattr__ = lazy.exports(
+        __name__,
+        __all__,
+        "errors clock models requirements compute waiting results events spec api aio cluster",
+    )

@@ -1,0 +1,234 @@
+"""The Compute contract in front of the simulated cloud."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from provisioner.compute import Capabilities, Compute
+from provisioner.errors import AddressQuotaError, InvalidError, QuotaError
+from provisioner.models import (
+    BackendData,
+    Failure,
+    Instance,
+    InstanceConfig,
+    InstanceStatus,
+    Inventory,
+    Offer,
+    Ownership,
+    PlacementGroup,
+    Resource,
+    Scope,
+    Selector,
+    SideResource,
+)
+from provisioner.requirements import Requirements
+from provisioner.testing.cloud import SimulatedCloud
+from provisioner.testing.offers import default_offers
+from provisioner.testing.records import Record
+from provisioner.waiting import persist
+
+_ADDRESSES = "public_ips"
+
+
+class _GroupData(BackendData):
+    fabric: str
+
+
+class SimulatedCompute(Compute):
+    """A backend for unit tests. Its operations, in `cloud.calls`, bear its methods' names.
+
+    Each fleet gets a firewall as a side resource, and each public address draws on the quota
+    `public_ips`. With `batch`, nodes are launched in one request, as on AWS and GCP. With
+    `informed`, offers tell the true capacity and quotas.
+    """
+
+    def __init__(
+        self,
+        cloud: SimulatedCloud | None = None,
+        offers: Sequence[Offer] | None = None,
+        *,
+        name: str = "simulated",
+        batch: bool = False,
+        informed: bool = False,
+    ) -> None:
+        self.cloud = cloud or SimulatedCloud()
+        super().__init__(clock=self.cloud.clock)
+        self.name = name
+        self.informed = informed
+        self.offers = [
+            offer.replace(scope=offer.scope.replace(backend=name))
+            for offer in (default_offers() if offers is None else offers)
+        ]
+        # One call at a time makes a test with a seed repeatable.
+        self.capabilities = Capabilities(batch=batch, reachable=False, concurrency=1)
+
+    def get_offers(self, requirements: Requirements) -> list[Offer]:
+        with self.cloud.call("get_offers"):
+            return [self._inform(offer) if self.informed else offer for offer in self.offers]
+
+    def create_placement_group(
+        self, placement_group: PlacementGroup, master_offer: Offer
+    ) -> PlacementGroup:
+        record = _record("group", placement_group, placement_group.token)
+        record.domain = master_offer.domain
+        record.charges = {quota.name: quota.per_fleet for quota in master_offer.quotas}
+        with self.cloud.call("create_placement_group"):
+            record = self.cloud.create(record)
+        data = _GroupData(fabric=record.domain)
+        return placement_group.replace(id=record.id, backend_data=data.dump())
+
+    def is_suitable_placement_group(self, placement_group: PlacementGroup, offer: Offer) -> bool:
+        same_fabric = _GroupData.of(placement_group).fabric == offer.domain
+        return same_fabric and placement_group.scope == offer.scope
+
+    def delete_placement_group(self, placement_group: PlacementGroup) -> None:
+        with self.cloud.call("delete_placement_group"):
+            self.cloud.delete(placement_group.id)
+
+    def name_side_resources(self, offer: Offer, config: InstanceConfig) -> list[SideResource]:
+        wanted = {"firewall": config.prefix}
+        if config.public_ip:
+            wanted["address"] = config.name
+        return [
+            SideResource(kind=kind, name=name, scope=offer.scope, ownership=config.ownership)
+            for kind, name in wanted.items()
+        ]
+
+    def create_side_resource(
+        self, resource: SideResource, earlier: Sequence[SideResource]
+    ) -> SideResource:
+        record = _record(resource.kind, resource, resource.token)
+        record.charges = {_ADDRESSES: resource.kind == "address"}
+        with self.cloud.call("create_side_resource"):
+            try:
+                return resource.replace(id=self.cloud.create(record).id)
+            except QuotaError as error:
+                raise AddressQuotaError(str(error), quota=_ADDRESSES) from None
+
+    def delete_side_resource(self, resource: SideResource) -> None:
+        with self.cloud.call("delete_side_resource"):
+            self.cloud.delete(resource.id)
+
+    def create_instance(
+        self, offer: Offer, config: InstanceConfig, placement_group: PlacementGroup | None
+    ) -> Instance:
+        with self.cloud.call("create_instance"):
+            return self._launch(offer, [config], placement_group, 1)[0]
+
+    def create_instances(
+        self,
+        offer: Offer,
+        configs: Sequence[InstanceConfig],
+        placement_group: PlacementGroup | None,
+        min_count: int,
+    ) -> list[Instance]:
+        with self.cloud.call("create_instances"):
+            return self._launch(offer, configs, placement_group, min_count)
+
+    def terminate_instances(self, instances: Sequence[Instance]) -> None:
+        with self.cloud.call("terminate_instances"):
+            for instance in instances:
+                self.cloud.delete(instance.id)
+
+    def list_resources(self, selector: Selector) -> Inventory:
+        scopes = selector.scopes or tuple(dict.fromkeys(offer.scope for offer in self.offers))
+
+        def ours(*kinds: str) -> list[tuple[Record, InstanceStatus]]:
+            return [
+                (record, status)
+                for scope in scopes
+                for kind in kinds
+                for record, status in self._read_pages(kind, scope)
+                if selector.matches(Ownership.from_labels(record.labels))
+            ]
+
+        found = Inventory(scopes=scopes, instances=tuple(_instance(*r) for r in ours("instance")))
+        if selector.instances_only:
+            return found
+        return found.replace(
+            groups=tuple(PlacementGroup(**_marks(r), domain=r.domain) for r, _ in ours("group")),
+            side_resources=tuple(
+                SideResource(**_marks(r), kind=r.kind) for r, _ in ours("firewall", "address")
+            ),
+        )
+
+    def _read_pages(self, kind: str, scope: Scope) -> list[tuple[Record, InstanceStatus]]:
+        def turn_page() -> None:
+            with self.cloud.call("list_resources"):
+                pass
+
+        rows = [row for row in self.cloud.listing(kind, scope) if row[1] != "terminated"]
+        for _ in range(0, len(rows) or kind == "instance", self.cloud.page_size):
+            persist(turn_page, self.clock)
+        return rows
+
+    def _launch(
+        self,
+        offer: Offer,
+        configs: Sequence[InstanceConfig],
+        group: PlacementGroup | None,
+        min_count: int,
+    ) -> list[Instance]:
+        if group and not self.is_suitable_placement_group(group, offer):
+            raise InvalidError(f"{group.name} is not in {offer.domain}")
+        instance = partial(
+            Record,
+            kind="instance",
+            scope=offer.scope,
+            domain=offer.domain,
+            instance_type=offer.instance_type.name,
+            spot=offer.spot,
+            price=offer.price or 0.0,
+            charges={quota.name: quota.per_node for quota in offer.quotas},
+        )
+        records = [
+            instance(
+                name=config.name,
+                labels=config.tags | config.ownership.labels(),
+                token=config.token,
+                uses=[used.id for used in (group, *config.side_resources) if used],
+                data={"public": config.public_ip},
+            )
+            for config in configs
+        ]
+        return [_instance(record, "starting") for record in self.cloud.launch(records, min_count)]
+
+    def _inform(self, offer: Offer) -> Offer:
+        def free(name: str) -> float | None:
+            limit, used = self.cloud.quota(offer.scope, name)
+            return None if limit is None else limit - used
+
+        addresses = free(_ADDRESSES)
+        return offer.replace(
+            available=self.cloud.room(offer.domain, offer.instance_type.name),
+            quotas=tuple(quota.replace(free=free(quota.name)) for quota in offer.quotas),
+            public_ips=None if addresses is None else int(addresses),
+        )
+
+
+def _record(kind: str, resource: Resource, token: str) -> Record:
+    return Record(kind, resource.name, resource.scope, resource.ownership.labels(), token)
+
+
+def _marks(record: Record) -> dict[str, Any]:
+    ownership = Ownership.from_labels(record.labels)
+    return {"id": record.id, "name": record.name, "scope": record.scope, "ownership": ownership}
+
+
+def _instance(record: Record, status: InstanceStatus) -> Instance:
+    running = status == "running"
+    failure = None
+    if status == "failed":
+        message = f"no room for {record.instance_type} in {record.domain}"
+        failure = Failure(kind="capacity", message=message)
+    return Instance(
+        **_marks(record),
+        token=record.token,
+        index=record.index,
+        status=status,
+        failure=failure,
+        instance_type=record.instance_type,
+        spot=record.spot,
+        private_ip=record.private_ip if running else None,
+        public_ip=record.public_ip if running and record.data.get("public") else None,
+    )
