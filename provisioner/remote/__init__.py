@@ -1,0 +1,19 @@
+"""Running commands on a fleet's nodes, over SSH or through a backend's command prefix."""
+
+from provisioner.remote.boot import wait_until_set_up
+from provisioner.remote.client import Remote
+from provisioner.remote.commands import Command, Line, OnOutput, Result, require_ok
+from provisioner.remote.openssh import login_argv, openssh_argv, openssh_options
+
+__all__ = [
+    "Command",
+    "Line",
+    "OnOutput",
+    "Remote",
+    "Result",
+    "login_argv",
+    "openssh_argv",
+    "openssh_options",
+    "require_ok",
+    "wait_until_set_up",
+]

@@ -1,0 +1,153 @@
+"""One call's commands, from the event loop's side."""
+
+import asyncio
+import queue
+import secrets
+from collections.abc import Awaitable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from provisioner.remote import script
+from provisioner.remote.commands import Command, Line, Outcome, Result, Stream, with_tail
+from provisioner.remote.output import Output
+from provisioner.remote.transport import Shell, Transport, UnreachableError, UntrustedError
+from provisioner.roster import Host
+
+_START_SECONDS = 60  # for a login shell's start-up files, or for Slurm to launch a step
+_STOP_SECONDS = script.GRACE_SECONDS + 15
+_STREAMED_BYTES_KEPT = 1 << 18
+_BACKLOG = 64  # chunks that the caller has yet to take, beyond which the nodes must wait
+_STOPPED = "stopped, because another node failed"
+
+
+@dataclass(frozen=True)
+class Job:
+    host: Host
+    transport: Transport
+    command: Command
+
+
+class Batch:
+    """Its lines reach the calling thread through `lines`, and None there means that it is over."""
+
+    def __init__(self, jobs: Mapping[int, Job], *, streamed: bool, fail_fast: bool) -> None:
+        self.lines: queue.SimpleQueue[list[Line] | None] = queue.SimpleQueue()
+        self.stop = asyncio.Event()
+        self._jobs = jobs
+        self._streamed = streamed
+        self._fail_fast = fail_fast
+
+    async def run(self) -> dict[int, Result]:
+        try:
+            jobs = self._jobs.values()
+            if self._fail_fast:
+                # All or none: nothing starts until every node has answered.
+                failures = await asyncio.gather(*map(self._connect, jobs))
+                if any(failures):
+                    return {
+                        rank: failure or Result(rank, "stopped", reason=_STOPPED)
+                        for rank, failure in zip(self._jobs, failures, strict=True)
+                    }
+            return {result.rank: result for result in await asyncio.gather(*map(self._run, jobs))}
+        finally:
+            self.lines.put(None)
+
+    async def _connect(self, job: Job) -> Result | None:
+        connecting = asyncio.ensure_future(job.transport.connect(job.host))
+        await _first(connecting, self.stop.wait())
+        if not connecting.done():
+            connecting.cancel()
+            return Result(job.host.rank, "stopped", reason=_STOPPED)
+        try:
+            connecting.result()
+        except UnreachableError as error:
+            return _unreached(job.host, error)
+        return None
+
+    async def _run(self, job: Job) -> Result:
+        result = await self._connect(job)
+        if result is None:
+            try:
+                async with job.transport.shell(job.host) as shell:
+                    result = await self._converse(job, shell)
+            except UnreachableError as error:
+                result = _unreached(job.host, error)
+        if self._fail_fast and not result.ok:
+            self.stop.set()
+        return result
+
+    async def _converse(self, job: Job, shell: Shell) -> Result:
+        rank, marker = job.host.rank, secrets.token_hex(16)
+        if self.stop.is_set():
+            return Result(rank, "stopped", reason=_STOPPED)
+        keep = _STREAMED_BYTES_KEPT if self._streamed else None
+        out, err, started = Output(marker, keep), Output(marker, keep), asyncio.Event()
+        linger = job.transport.ends_leftovers
+        with suppress(OSError):  # a shell that is already gone shows as the end of its output
+            shell.stdin.write(
+                script.render(job.command, marker, clean_up_failure=self._fail_fast, linger=linger)
+            )
+        reading = asyncio.gather(
+            self._read(rank, shell, "stdout", out, started),
+            self._read(rank, shell, "stderr", err, started),
+        )
+        try:
+            await _first(reading, started.wait(), self.stop.wait(), timeout=_START_SECONDS)
+            if out.started or err.started:
+                await _first(reading, self.stop.wait(), timeout=job.command.timeout)
+            elif not self.stop.is_set():
+                said = err.text + out.text
+                raise UnreachableError(with_tail(f"no shell started on {job.host.name}", said))
+            outcome, reason = self._verdict(job, out, finished=reading.done())
+            if not reading.done():
+                with suppress(OSError):
+                    shell.stdin.write_eof()
+                await _first(reading, timeout=_STOP_SECONDS)
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+        code = out.exit_code if outcome == "exited" else None
+        return Result(rank, outcome, code, out.text, err.text, reason)
+
+    def _verdict(self, job: Job, out: Output, *, finished: bool) -> tuple[Outcome, str]:
+        if out.exit_code is not None:
+            return "exited", ""
+        if finished:
+            return "unreachable", f"lost {job.host.name} while the command ran"
+        if self.stop.is_set():
+            return "stopped", _STOPPED
+        return "timeout", f"timed out after {job.command.timeout:g} s"
+
+    async def _read(
+        self, rank: int, shell: Shell, stream: Stream, output: Output, started: asyncio.Event
+    ) -> None:
+        reader = shell.stdout if stream == "stdout" else shell.stderr
+        while output.exit_code is None:
+            data = await reader.read(1 << 16)
+            lines = output.feed(data)
+            if output.started:
+                started.set()
+            if lines and self._streamed:
+                self.lines.put([Line(rank, stream, text) for text in lines])
+                while self.lines.qsize() > _BACKLOG and not self.stop.is_set():
+                    await asyncio.sleep(0.02)
+            if not data:
+                return
+
+
+def _unreached(host: Host, error: UnreachableError) -> Result:
+    outcome: Outcome = "untrusted" if isinstance(error, UntrustedError) else "unreachable"
+    return Result(host.rank, outcome, reason=str(error))
+
+
+async def _first(
+    work: asyncio.Future[Any], *signals: Awaitable[Any], timeout: float | None = None
+) -> None:
+    """Wait until the work is done, a signal comes or time is up. The work goes on regardless."""
+    watchers = [asyncio.ensure_future(signal) for signal in signals]
+    try:
+        await asyncio.wait([work, *watchers], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for watcher in watchers:
+            watcher.cancel()

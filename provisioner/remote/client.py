@@ -1,0 +1,185 @@
+"""The blocking face of the transports."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
+
+from provisioner.errors import CancelledError, InputError
+from provisioner.remote.batch import Batch, Job
+from provisioner.remote.commands import Command, OnOutput, Result
+from provisioner.remote.prefix import PrefixTransport
+from provisioner.remote.transport import Transport
+from provisioner.roster import Host, Roster
+
+if TYPE_CHECKING:
+    from provisioner.remote.ssh import SshTransport
+
+_WRITE_FILE = """
+umask 077 && cd && mkdir -p -- "$(dirname -- "$1")" && new=$(mktemp -- "$1.XXXXXX") || exit
+cat >"$new" && chmod "$2" -- "$new" && mv -fT -- "$new" "$1" || { rm -f -- "$new"; exit 1; }
+"""
+
+
+class Remote:
+    """Runs commands on a roster's nodes, from any number of threads, over shared connections.
+
+    What a command leaves in the background lives on, unless the command was stopped or timed out.
+    Setting `cancel` ends the running commands, and their calls raise `CancelledError`.
+    """
+
+    def __init__(
+        self, roster: Roster, *, cancel: threading.Event | None = None, connect_timeout: float = 15
+    ) -> None:
+        self.roster = roster
+        self._hosts = {host.rank: host for host in roster.hosts}
+        self._cancel = cancel
+        self._connect_timeout = connect_timeout
+        self._lock = threading.Lock()
+        self._running: dict[Batch, Future[dict[int, Result]]] = {}
+        self._closed = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._ssh: SshTransport | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def host(self, rank: int) -> Host:
+        if rank not in self._hosts:
+            ranks = ", ".join(map(str, self._hosts)) or "none"
+            raise InputError(
+                f"{self.roster.name} has no running node of rank {rank}. Its ranks: {ranks}."
+            )
+        return self._hosts[rank]
+
+    def run(
+        self,
+        commands: Command | Mapping[int, Command],
+        *,
+        ranks: Iterable[int] | None = None,
+        on_output: OnOutput | None = None,
+        fail_fast: bool = False,
+        cancel: threading.Event | None = None,
+    ) -> dict[int, Result]:
+        """Run each rank's command, or one command on `ranks` (by default all), all at once.
+
+        `on_output` is called in this thread, and the results then hold only the last 256 KiB of
+        each stream. With `fail_fast`, nothing starts unless every node answers, and the first
+        failure ends every process of every command still running, and of the one that failed.
+        """
+        if isinstance(commands, Command):
+            commands = dict.fromkeys(self._hosts if ranks is None else ranks, commands)
+        with self._lock:
+            if self._closed:
+                raise CancelledError("The connections to the nodes were closed.")
+            self._check(cancel)
+            jobs = {rank: self._job(rank, commands[rank]) for rank in sorted(commands)}
+            batch = Batch(jobs, streamed=on_output is not None, fail_fast=fail_fast)
+            loop = self._started_loop()
+            future = self._running[batch] = asyncio.run_coroutine_threadsafe(batch.run(), loop)
+        try:
+            self._relay(batch, on_output, cancel)
+            return future.result()
+        except BaseException:
+            with suppress(RuntimeError):  # another thread has closed the loop
+                loop.call_soon_threadsafe(batch.stop.set)
+            wait([future])
+            raise
+        finally:
+            with self._lock:
+                del self._running[batch]
+
+    def write_file(
+        self,
+        path: str,
+        content: str | bytes | Mapping[int, str | bytes],
+        *,
+        ranks: Iterable[int] | None = None,
+        mode: int = 0o600,
+    ) -> dict[int, Result]:
+        """Replace a file in one step, which is safe in a home that the nodes share.
+
+        A relative path starts at the home folder. New folders on the way to it are private.
+        """
+        if isinstance(content, str | bytes):
+            content = dict.fromkeys(self._hosts if ranks is None else ranks, content)
+        return self.run(
+            {
+                rank: Command.shell(_WRITE_FILE, path, f"{mode:o}", stdin=data, timeout=120)
+                for rank, data in content.items()
+            }
+        )
+
+    def forget_failures(self) -> None:
+        """Try the silent hosts again. Otherwise they fail at once for a while, without a wait."""
+        if self._loop and self._ssh:
+            self._loop.call_soon_threadsafe(self._ssh.forget_failures)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            loop, self._loop = self._loop, None
+            running = dict(self._running)
+        if loop is None:
+            return
+        try:
+            for batch in running:
+                loop.call_soon_threadsafe(batch.stop.set)
+            wait(running.values())
+            if self._ssh:
+                asyncio.run_coroutine_threadsafe(self._ssh.close(), loop).result()
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+
+    def _relay(
+        self, batch: Batch, on_output: OnOutput | None, cancel: threading.Event | None
+    ) -> None:
+        while True:
+            self._check(cancel)
+            try:
+                lines = batch.lines.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            if lines is None:
+                return self._check(cancel)
+            for line in lines:
+                assert on_output is not None
+                on_output(line)
+
+    def _check(self, cancel: threading.Event | None) -> None:
+        if self._closed or any(event and event.is_set() for event in (cancel, self._cancel)):
+            raise CancelledError("Interrupted.")
+
+    def _job(self, rank: int, command: Command) -> Job:
+        host = self.host(rank)
+        return Job(host, self._transport(host), command)
+
+    def _transport(self, host: Host) -> Transport:
+        if host.command_prefix is not None:
+            return PrefixTransport()
+        if self._ssh is None:
+            from provisioner.remote.ssh import SshTransport
+
+            self._ssh = SshTransport(self.roster, self._connect_timeout)
+        return self._ssh
+
+    def _started_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=[self._loop], name="remote", daemon=True).start()
+        return self._loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    try:
+        loop.run_forever()
+    finally:
+        loop.close()

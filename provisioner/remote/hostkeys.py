@@ -1,0 +1,102 @@
+"""Which host keys to trust. Pins are kept in OpenSSH's format, so the real `ssh` shares them."""
+
+import ipaddress
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from provisioner.remote.library import asyncssh
+from provisioner.remote.routes import Route
+from provisioner.remote.transport import UntrustedError
+
+_USER_FILES = ["~/.ssh/known_hosts", "~/.ssh/known_hosts2"]
+_GLOBAL_FILES = ["/etc/ssh/ssh_known_hosts"]
+
+
+def pin_file(folder: Path) -> Path:
+    return folder / "known_hosts"
+
+
+@dataclass
+class Trust:
+    """What is on record about one host. With no `keys`, any key but a revoked one will do."""
+
+    keys: list[asyncssh.SSHKey]
+    authorities: list[asyncssh.SSHKey]
+    revoked: list[asyncssh.SSHKey]
+    name: str
+    file: Path
+    """Where the keys are recorded, under `name`."""
+
+    def refusal(self, route: Route) -> UntrustedError:
+        if not self.keys:
+            return UntrustedError(f"your known_hosts rejects the host key of {route}")
+        fix = shlex.join(["ssh-keygen", "-f", str(self.file), "-R", self.name])
+        return UntrustedError(
+            f"the host key of {route} has changed or was revoked. Someone may be intercepting "
+            f"the connection. If the machine was reinstalled, forget its old key with: {fix}"
+        )
+
+
+class HostKeys:
+    def __init__(self, folder: Path) -> None:
+        self._file = pin_file(folder)
+        self._user_files: dict[Path, asyncssh.SSHKnownHosts] = {}
+
+    def trust(self, route: Route) -> Trust:
+        """A pin outranks the user's known_hosts, which decides only the first contact."""
+        trust = Trust(self._pinned(route), [], [], route.pin, self._file)
+        is_pinned = bool(trust.keys)
+        name = route.setting("HostKeyAlias") or route.hostname
+        port = None if route.port == 22 or route.setting("HostKeyAlias") else route.port
+        for file in [] if route.is_ours else _known_hosts_files(route):
+            entry = f"[{name}]:{port}" if port else name
+            # Asked for a port, asyncssh would fall back on port 22, which may be another machine.
+            keys, authorities, revoked, *_ = self._read(file).match(entry, _address(entry), None)
+            trust.revoked += revoked
+            if not is_pinned:
+                if keys and not trust.keys:
+                    trust.name, trust.file = entry, file
+                trust.keys += keys
+                trust.authorities += authorities
+        return trust
+
+    def pin(self, route: Route, key: asyncssh.SSHKey) -> None:
+        if self._pinned(route):
+            return
+        algorithm, data = key.export_public_key().decode().split()[:2]
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with os.fdopen(
+            os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w"
+        ) as f:
+            f.write(f"{route.pin} {algorithm} {data}\n")
+
+    def _pinned(self, route: Route) -> list[asyncssh.SSHKey]:
+        lines = self._file.read_text().splitlines() if self._file.exists() else []
+        start = route.pin + " "
+        return [asyncssh.import_public_key(x[len(start) :]) for x in lines if x.startswith(start)]
+
+    def _read(self, file: Path) -> asyncssh.SSHKnownHosts:
+        if file not in self._user_files:
+            known = self._user_files[file] = asyncssh.SSHKnownHosts()
+            for line in file.read_text(errors="replace").splitlines():
+                try:
+                    known.load(line)
+                except ValueError:
+                    continue  # as OpenSSH does
+        return self._user_files[file]
+
+
+def _known_hosts_files(route: Route) -> list[Path]:
+    names = route.setting("UserKnownHostsFile", _USER_FILES)
+    names = [*names, *route.setting("GlobalKnownHostsFile", _GLOBAL_FILES)]
+    files = [Path(name).expanduser() for name in names]
+    return [file for file in files if file.is_file() and os.access(file, os.R_OK)]
+
+
+def _address(name: str) -> str:
+    try:
+        return str(ipaddress.ip_address(name))
+    except ValueError:
+        return ""

@@ -1,0 +1,71 @@
+"""The script that runs one command on a node.
+
+A transport only starts `sh` there, and this goes to its standard input. So the login shell parses
+nothing, and no secret shows in a process list. The input then stays open as a lifeline: when it
+ends, because we asked or because we died, the script ends the command and all that it started.
+
+The script brackets the command's output with a marker. That separates it from whatever the login
+shell or srun prints, and tells the command's exit code from the transport's.
+"""
+
+import os
+from shlex import join, quote
+
+from provisioner.remote.commands import Command
+
+GRACE_SECONDS = 5
+"""How long a process has between SIGTERM and SIGKILL."""
+
+# Launchers such as torchrun move their workers to sessions of their own, so the process group is
+# not enough: processes are also found by a variable that they inherit. The braces make the shell
+# read the whole script before it runs any of it.
+_SCRIPT = """{{
+offspring() {{ grep -ls PROVISIONER_COMMAND={marker} /proc/[0-9]*/environ | cut -d/ -f3; }}
+mark() {{ echo "{marker}$1"; echo "{marker}$1" >&2; }}
+end_all() {{
+  trap '' TERM PIPE
+  kill -s TERM -- -$$ $(offspring | outside_group) 2>/dev/null
+  tenths={grace}0
+  while left=$(offspring); [ -n "$left" ] && [ $tenths -gt -20 ]; do
+    [ $tenths -gt 0 ] || kill -s KILL $left 2>/dev/null
+    tenths=$((tenths - 1))
+    sleep 0.1
+  done
+  mark "$1"
+  kill -s KILL -- -$$ 2>/dev/null
+}}
+outside_group() {{
+  while read -r pid; do
+    read -r stat <"/proc/$pid/stat" && set -- ${{stat##*) }} && [ "$3" != $$ ] && echo "$pid"
+  done 2>/dev/null
+}}
+exec 3<&0 </dev/null
+{{ read -r _ <&3; end_all 143; }} &
+lifeline=$!
+trap : TERM
+mark
+printf %b {stdin} | (export PROVISIONER_COMMAND={marker} {env}; exec {argv} 3<&-)
+code=$?
+kill $lifeline 2>/dev/null
+wait $lifeline 2>/dev/null
+if [ $code != 0 ] && {clean_up_failure}; then end_all $code; else mark $code; fi
+while {linger} && [ -n "$(offspring)" ]; do sleep 2; done >/dev/null 2>&1
+exit 0
+}}
+"""
+
+
+def render(command: Command, marker: str, *, clean_up_failure: bool, linger: bool) -> bytes:
+    """With `linger`, the script stays for as long as anything that the command left running."""
+    stdin = command.stdin if isinstance(command.stdin, str) else os.fsdecode(command.stdin)
+    return os.fsencode(
+        _SCRIPT.format(
+            marker=marker,
+            grace=GRACE_SECONDS,
+            argv=join(command.argv),
+            env=" ".join(f"{name}={quote(value)}" for name, value in command.env.items()),
+            stdin=quote(stdin.replace("\\", "\\\\").replace("\0", "\\0000")),
+            clean_up_failure=str(clean_up_failure).lower(),
+            linger=str(linger).lower(),
+        )
+    )

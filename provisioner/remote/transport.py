@@ -1,0 +1,44 @@
+"""What a way of reaching nodes must provide."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from provisioner.roster import Host
+
+
+class UnreachableError(Exception):
+    """No shell could be started on the node. Its text is the reason."""
+
+
+class UntrustedError(UnreachableError):
+    """The node's host key is not the one on record, so trying again is pointless."""
+
+
+class Reader(Protocol):
+    async def read(self, n: int, /) -> bytes: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> None: ...
+
+    def write_eof(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Shell:
+    """A running `sh` on a node."""
+
+    stdin: Writer
+    stdout: Reader
+    stderr: Reader
+
+
+class Transport(Protocol):
+    ends_leftovers: bool
+    """Whether the processes that a shell leaves behind die with it, as in a Slurm step."""
+
+    async def connect(self, host: Host) -> object:
+        """Do ahead of time whatever part of `shell` can be done without running anything."""
+
+    def shell(self, host: Host) -> AbstractAsyncContextManager[Shell]: ...
