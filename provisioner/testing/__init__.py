@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING
 
 from provisioner import lazy
 
-__all__ = ["FakeClock", "SimulatedCloud", "SimulatedCompute", "make_offer"]
+__all__ = ["ComputeContract", "FakeClock", "SimulatedCloud", "SimulatedCompute", "make_offer"]
 
 if TYPE_CHECKING:
     from provisioner.testing.backend import SimulatedCompute
     from provisioner.testing.clocks import FakeClock
     from provisioner.testing.cloud import SimulatedCloud
+    from provisioner.testing.contract import ComputeContract
     from provisioner.testing.offers import make_offer
 else:
     __getattr__ = lazy.exports(__name__, __all__, "clocks cloud offers backend contract")

@@ -1,0 +1,20 @@
+"""The contract's `refusals`, for any backend that has a simulated cloud behind it."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from provisioner import DeniedError, NoCapacityError, QuotaError
+
+
+def refusals_of(cloud, *, launch, quota):
+    @contextmanager
+    def denied():
+        cloud.fail(launch, DeniedError("not allowed"), times=None)
+        yield
+        cloud.heal()
+
+    return {
+        NoCapacityError: patch.dict(cloud.capacity, {"*": 0}),
+        QuotaError: patch.dict(cloud.quotas, {quota: 0}),
+        DeniedError: denied(),
+    }
