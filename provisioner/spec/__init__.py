@@ -1,0 +1,22 @@
+"""Fleet files and the config, read into typed values. Errors name the file and the line."""
+
+from provisioner.spec.config import Config, load_config
+from provisioner.spec.document import load_document
+from provisioner.spec.fleet import FleetSpec
+from provisioner.spec.home import Home
+from provisioner.spec.lifecycle import NodeCounts, Retry, RuntimeSpec, VerifySpec
+from provisioner.spec.values import Duration, Size
+
+__all__ = [
+    "Config",
+    "Duration",
+    "FleetSpec",
+    "Home",
+    "NodeCounts",
+    "Retry",
+    "RuntimeSpec",
+    "Size",
+    "VerifySpec",
+    "load_config",
+    "load_document",
+]

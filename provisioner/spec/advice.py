@@ -1,0 +1,47 @@
+"""Warnings: what a valid fleet file says that will not do what its author may expect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+from provisioner.spec.problems import quote
+
+if TYPE_CHECKING:
+    from provisioner.spec.fleet import FleetSpec
+
+_BACKENDS = ("nebius", "aws", "gcp", "ssh", "slurm")
+_OTHER_NAMES = {"amazon": "aws", "ec2": "aws", "google": "gcp", "gce": "gcp"}
+_IGNORED = {
+    "idle_duration": (
+        "idle nodes are never removed, so billing will not stop until you run `provision down`. "
+        "To limit a fleet's life, set max_duration"
+    ),
+    "blocks": "nodes are not split between jobs",
+    "backend_options": "it only tunes a backend of dstack's",
+    "shm_size": "nodes are whole machines, not containers",
+    "ssh_key": "name the key's file in identity_file",
+}
+
+
+def warnings_for(spec: FleetSpec) -> Iterator[str]:
+    hosts = spec.ssh_config.hosts if spec.ssh_config else ()
+    sections = (spec, spec.resources, spec.ssh_config, *hosts)
+    for key, reason in _IGNORED.items():
+        if any(getattr(section, key, None) is not None for section in sections):
+            yield f"{key} is ignored: {reason}."
+
+    # Anyone can add a backend or a GPU, so an unknown name is no error.
+    for name in spec.backends or ():
+        close = get_close_matches(name, _BACKENDS, n=1, cutoff=0.65)
+        guess = _OTHER_NAMES.get(name) or next(iter(close), name)
+        if guess != name:
+            yield f"backends: {quote(name)} is not built in; did you mean {guess!r}?"
+    for name in (spec.resources and spec.resources.gpu.name) or ():
+        if re.search(r"\dX\d\d?$|,|^NVIDIA|\dGB$", name):
+            yield (
+                f"resources.gpu: {quote(name)} is read as the name of one GPU; "
+                "write names, memory and count like H100,H200:80GB:8."
+            )

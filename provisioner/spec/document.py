@@ -1,0 +1,128 @@
+"""The one way from YAML to a pydantic model, with every fault reported at its line."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from provisioner.errors import InputError
+from provisioner.spec.home import expand_user
+from provisioner.spec.problems import Location, PartError, Problem, explain
+from provisioner.spec.text import check_size, read_text
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+M = TypeVar("M", bound=BaseModel)
+
+_MOST_SHOWN = 20
+
+
+def load_document(path: str | os.PathLike[str], model: type[M]) -> M:
+    """Raises InputError. The model's own `before` validators get scalars as text."""
+    return Document.read(path).validate(model)
+
+
+@dataclass(frozen=True)
+class Document:
+    """Data that has not been validated yet, and where each part of it was written."""
+
+    data: Any = field(repr=False)
+    source: str = ""
+    folder: Path = Path()
+    lines: Mapping[Location, int] = field(default_factory=dict, repr=False)
+    problems: tuple[Problem, ...] = ()
+    at: Location = ()
+    """Where `data` stands in the file, when it is only a part of it."""
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        file = expand_user(path)
+        return replace(cls.parse(read_text(file), str(file)), folder=file.parent)
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> Self:
+        from provisioner.spec.parsing import Tree  # ruamel is slow to import
+
+        check_size(len(text), source)
+        tree = Tree(text, source)
+        return cls(tree.data, source, lines=tree.lines, problems=tuple(tree.problems))
+
+    def validate(self, model: type[M]) -> M:
+        data = self.data
+        while True:
+            try:
+                value = model.model_validate(data, context={"folder": self.folder})
+            except ValidationError as failure:
+                errors = failure.errors(include_url=False)
+            else:
+                if self.problems:
+                    raise self._report(self.problems)
+                return value
+            before, data = data, _with_lists(data, errors)
+            if data is before:
+                raise self.reject(errors, model)
+
+    def reject(self, errors: list[ErrorDetails], model: type[BaseModel]) -> InputError:
+        # pydantic also calls a list too short when it has dropped the faulty items.
+        faults = [error for error in errors if error["type"] != "too_short" or not error["input"]]
+        shown = (faults or errors)[: 5 * _MOST_SHOWN]
+        found = [self._problem(_blamed(error), explain(error, model)) for error in shown]
+        return self._report([*self.problems, *found])
+
+    def error(self, message: str, *at: str | int) -> InputError:
+        return self._report([self._problem(at, message)])
+
+    def _problem(self, at: Location, message: str) -> Problem:
+        written = (*self.at, *_written(self.data, at))
+        nearest = (self.lines.get(written[:end]) for end in range(len(written), -1, -1))
+        return Problem(written, message, next(filter(None, nearest), None))
+
+    def _report(self, problems: Iterable[Problem]) -> InputError:
+        ordered = sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
+        lines = [problem.describe(self.source) for problem in ordered[:_MOST_SHOWN]]
+        if len(ordered) > _MOST_SHOWN:
+            lines.append("... and more")
+        return InputError("\n".join(lines))
+
+
+def _blamed(error: ErrorDetails) -> Location:
+    cause = error.get("ctx", {}).get("error")
+    return (*error["loc"], *cause.at) if isinstance(cause, PartError) else error["loc"]
+
+
+def _written(data: Any, at: Location) -> Location:
+    """The parts of a location that the user wrote, without those that a shorthand stands for."""
+    parts = []
+    for part in at:
+        in_list = isinstance(data, list | tuple) and part in range(len(data))
+        if in_list or (isinstance(data, Mapping) and part in data):
+            parts.append(part)
+            data = data[part]
+    return tuple(parts)
+
+
+def _with_lists(data: Any, errors: list[ErrorDetails]) -> Any:
+    """Wrap each scalar that stands for a list, so that any model accepts `regions: eu-west-1`."""
+    for error in errors[:_MOST_SHOWN]:
+        if error["type"] in ("tuple_type", "list_type") and isinstance(error["input"], str):
+            data = _wrapped(data, error["loc"])
+    return data
+
+
+def _wrapped(data: Any, at: Location) -> Any:
+    """A copy with the text at `at` put in a list, or `data` itself if there is none."""
+    if not at:
+        return [data] if isinstance(data, str) else data
+    key = at[0]
+    if not isinstance(data, dict | list) or not _written(data, (key,)):
+        return data
+    copy: Any = data.copy()
+    old = copy[key]
+    copy[key] = _wrapped(old, at[1:])
+    return data if copy[key] is old else copy

@@ -1,0 +1,233 @@
+"""The fleet file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from provisioner.errors import InputError
+from provisioner.models import OwnHost
+from provisioner.requirements import Requirements
+from provisioner.spec.access import Cidr, PublicKey, public_keys_in
+from provisioner.spec.advice import warnings_for
+from provisioner.spec.document import Document, load_document
+from provisioner.spec.dstack import BackendOptions, Blocks, IdleDuration
+from provisioner.spec.hosts import SshConfig
+from provisioner.spec.labels import Env, FleetName, Tags
+from provisioner.spec.lifecycle import NodeCounts, Retry, RuntimeSpec, VerifySpec
+from provisioner.spec.resources import Resources
+from provisioner.spec.values import (
+    Dollars,
+    Duration,
+    Line,
+    Names,
+    NotEmpty,
+    OneOrMore,
+    OrOff,
+    Section,
+    Text,
+    any_case,
+)
+
+_CLOUD_ONLY = (
+    *("nodes", "resources", "backends", "regions", "availability_zones", "instance_types"),
+    *("fabrics", "spot_policy", "max_price", "reservation", "retry", "tags", "image"),
+    *("ssh_keys", "ssh_cidrs", "setup", "public_ips", "accept_no_internet"),
+    *("max_duration", "max_cost", "idle_duration", "backend_options"),
+)
+
+_Placement = Annotated[Literal["any", "cluster"], any_case("any", "cluster")]
+_Interconnect = Annotated[Literal["auto", "rdma", "any"], any_case("auto", "rdma", "any")]
+_SpotPolicy = Annotated[Literal["spot", "on-demand", "auto"], any_case("spot", "on-demand", "auto")]
+_PublicIps = Annotated[
+    Literal["auto", "all", "master", "none"],
+    any_case("auto", "all", "master", "none", true="all", false="none"),
+]
+_Backends = Annotated[tuple[Annotated[Line, AfterValidator(str.lower)], ...], OneOrMore]
+
+
+class FleetSpec(Section):
+    """A fleet as its file describes it. Every way to make one raises InputError for a bad value.
+
+    Keywords take the file's shorthands: `FleetSpec(name="a", nodes=2, resources={"gpu": "L4"})`.
+    """
+
+    # The docstrings below are what an editor shows, through the JSON Schema.
+    model_config = ConfigDict(use_attribute_docstrings=True)
+    synonyms: ClassVar = {
+        **dict.fromkeys(("num_nodes", "node_count", "count", "size", "replicas"), "nodes"),
+        **dict.fromkeys(("cloud", "clouds", "provider", "infra"), "backends"),
+        **dict.fromkeys(("accelerators", "gpus"), "resources.gpu"),
+        **dict.fromkeys(("spot", "use_spot", "preemptible"), "spot_policy"),
+        **dict.fromkeys(("zone", "zones"), "availability_zones"),
+        **dict.fromkeys(("commands", "run", "init", "user_data"), "setup"),
+        **dict.fromkeys(("ttl", "timeout"), "max_duration"),
+        "labels": "tags",
+        "environment": "env",
+        "budget": "max_cost",
+    }
+
+    type: Annotated[Literal["fleet"], any_case("fleet")] = "fleet"
+    name: FleetName | None = None
+    """The fleet's name. `apply` needs it, so that running it twice never buys twice."""
+    ssh_config: SshConfig | None = None
+    """Machines that you already have, in place of `nodes`."""
+    nodes: NodeCounts | None = None
+    """How many: 8, 2..8, or {min, target, max}."""
+    placement: _Placement = "any"
+    """`cluster` puts all nodes on one fabric."""
+    resources: Resources | None = None
+    """What each node must have, such as `gpu: H100:8`."""
+    interconnect: _Interconnect = "auto"
+    """`auto` prefers a fast fabric, `rdma` demands one, `any` may fail over to Ethernet."""
+
+    backends: _Backends | None = None
+    """Only these clouds."""
+    regions: Names | None = None
+    """Only these regions."""
+    availability_zones: Names | None = None
+    """Only these zones."""
+    fabrics: Names | None = None
+    """Only these InfiniBand fabrics."""
+    instance_types: Names | None = None
+    """Only these instance types."""
+    spot_policy: _SpotPolicy = "on-demand"
+    """`auto` allows both spot and on-demand."""
+    reservation: Line | None = None
+    """A reservation or capacity block to launch into."""
+    retry: Annotated[Retry | None, OrOff] = None
+    """Keep trying when nothing fits. `true` tries for an hour."""
+
+    max_price: Dollars | None = None
+    """US dollars per node and hour."""
+    max_duration: Annotated[Annotated[Duration, Field(gt=0)] | None, OrOff] = None
+    """How long the fleet may live, such as 8h."""
+    max_cost: Dollars | None = None
+    """US dollars that the whole fleet may cost."""
+
+    image: Line | None = None
+    """The boot image, in the cloud's own terms."""
+    tags: Tags = Field(default_factory=dict)
+    """Put on what is created in the cloud."""
+    env: Env = Field(default_factory=dict, repr=False)
+    """Variables for commands on the nodes. One without a value comes from your environment."""
+    ssh_keys: Annotated[tuple[PublicKey, ...], OneOrMore] = ()
+    """Public keys, or their files, that may log in."""
+    ssh_cidrs: Annotated[tuple[Cidr, ...], NotEmpty, OneOrMore] = ("0.0.0.0/0",)
+    """The IPv4 ranges from which SSH is open."""
+    public_ips: _PublicIps = "auto"
+    """Which nodes get a public address. `auto` is all, or the master when too few are left."""
+    accept_no_internet: bool = False
+    """Let a fleet with `setup` land where its workers cannot reach the internet."""
+    setup: Annotated[tuple[Text, ...], OneOrMore] = ()
+    """Shell lines that each node runs at its first boot."""
+    verify: Annotated[VerifySpec | None, OrOff] = None
+    """Prove the fabric before the fleet is called ready."""
+    runtime: Annotated[RuntimeSpec | None, OrOff] = None
+    """Start `ray` or `dask` once the nodes are up."""
+
+    idle_duration: IdleDuration | None = Field(default=None, exclude=True)
+    """Ignored: billing does not stop when nodes are idle."""
+    blocks: Blocks | None = Field(default=None, exclude=True)
+    """Ignored."""
+    backend_options: BackendOptions | None = Field(default=None, exclude=True)
+    """Ignored."""
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as failure:
+            raise Document(keys).reject(failure.errors(), FleetSpec) from None
+
+    # Without this mark, pydantic would send all validation through the constructor above.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        return load_document(path, cls)
+
+    @classmethod
+    def from_yaml(cls, text: str) -> Self:
+        return Document.parse(text, "<yaml>").validate(cls)
+
+    @classmethod
+    def from_dict(cls, mapping: Mapping[str, Any]) -> Self:
+        return Document(mapping).validate(cls)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The long form, which is itself a valid fleet file. Ignored keys are left out."""
+        unused = {key for key in _CLOUD_ONLY if self.ssh_config and getattr(self, key) is not None}
+        return self.model_dump(mode="json", exclude=unused)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(warnings_for(self))
+
+    def requirements(self) -> Requirements:
+        hosts = len(self.ssh_config.hosts) if self.ssh_config else 0
+        requirements = Requirements(
+            min_nodes=self.nodes.min if self.nodes else hosts,
+            target_nodes=self.nodes.target if self.nodes else hosts,
+            cluster=self.placement == "cluster",
+            backends=self.backends,
+            regions=self.regions,
+            zones=self.availability_zones,
+            fabrics=self.fabrics,
+            instance_types=self.instance_types,
+            interconnect=self.interconnect,
+            spot_policy=self.spot_policy,
+            reservation=self.reservation,
+            max_price=self.max_price,
+        )
+        return self.resources.narrow(requirements) if self.resources else requirements
+
+    def own_hosts(self) -> tuple[OwnHost, ...]:
+        """The hosts of `ssh_config`, each with what it inherits."""
+        return self.ssh_config.own_hosts() if self.ssh_config else ()
+
+    def public_keys(self) -> tuple[str, ...]:
+        """`ssh_keys`, with the files among them read."""
+        return tuple(dict.fromkeys(key for entry in self.ssh_keys for key in public_keys_in(entry)))
+
+    def resolved_env(self) -> dict[str, str]:
+        """`env`, with the bare names filled in from this process's environment."""
+        bare = [name for name, value in self.env.items() if value is None]
+        if missing := [name for name in bare if name not in os.environ]:
+            raise InputError(
+                f"env: not set in your environment: {', '.join(missing)}. "
+                "Export each, or give it a value in the fleet file."
+            )
+        return {name: os.environ[name] if text is None else text for name, text in self.env.items()}
+
+    def __eq__(self, other: object) -> bool:
+        """Removing an ignored key does not make it another fleet."""
+        return isinstance(other, FleetSpec) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.to_dict(), sort_keys=True))
+
+    @field_validator(*_CLOUD_ONLY)
+    @classmethod
+    def _needs_a_cloud(cls, value: object, info: ValidationInfo) -> object:
+        field = cls.model_fields[str(info.field_name)]
+        if info.data.get("ssh_config") and value != field.get_default(call_default_factory=True):
+            raise ValueError("this is for nodes that a cloud creates; remove it or 'ssh_config'")
+        return value
+
+    @model_validator(mode="after")
+    def _has_nodes(self) -> Self:
+        if self.nodes is None and self.ssh_config is None:
+            raise ValueError("add 'nodes: 2' for cloud nodes, or 'ssh_config' for your own hosts")
+        return self

@@ -1,0 +1,43 @@
+"""The files that `provision init` writes."""
+
+FLEET = """\
+# `provision plan FILE` shows what this would cost, and `provision FILE` asks before it spends.
+type: fleet
+name: my-fleet
+nodes: 2            # or {min: 6, target: 8}, to settle for fewer
+placement: cluster  # all nodes on one fabric, or nothing at all
+resources:
+  gpu: H100:8       # per node; H100,H200:8 allows either
+
+# Where to look. Without these, every cloud that has credentials takes part.
+# backends: [nebius, aws, gcp]
+# spot_policy: auto
+# retry: {duration: 30m}
+
+# What it may cost. `provision watch` enforces the last two.
+# max_price: 60     # US dollars per node and hour
+# max_duration: 8h
+# max_cost: 500
+
+# Who may log in, besides the key that is made for you.
+# ssh_keys: [~/.ssh/id_ed25519.pub]
+# ssh_cidrs: [203.0.113.0/24]
+
+# What must succeed before the fleet is called ready.
+# setup: [nvidia-smi]
+# verify: true
+"""
+
+CONFIG = """\
+# As it stands, this file changes nothing: a cloud takes part when its usual credentials are
+# found. Once `backends` is set, just the clouds under it do. `provision doctor` checks them.
+
+# backends:
+#   nebius:
+#     projects: [project-e00abc]
+#   aws:
+#     regions: [us-east-1]
+#   gcp:
+#     project: my-project
+#     regions: [us-central1]
+"""

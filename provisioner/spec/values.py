@@ -1,0 +1,189 @@
+"""The kinds of value in a fleet file: what each accepts, and how the JSON Schema says so."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from provisioner.models import Model
+from provisioner.spec.problems import expected_one_of, quote
+
+SCALAR = ("string", "number")
+
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?"
+_AMOUNT = re.compile(rf"({_NUMBER})\s*([a-z]*)\s*")
+_SECONDS = {
+    name: seconds
+    for names, seconds in {
+        "ms": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86_400,
+        "w week weeks": 604_800,
+    }.items()
+    for name in names.split()
+}
+# As in dstack and in the clouds' own tables, a GB is 1024 MB, so GiB means the same.
+_GIGABYTES = {
+    prefix + suffix: gigabytes
+    for prefix, gigabytes in {"m": 1 / 1024, "g": 1, "t": 1024}.items()
+    for suffix in ("", "b", "i", "ib")
+}
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Section(Model):
+    """A mapping in a fleet file. A key that is null takes its default."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    shorthand: ClassVar[tuple[str, ...]] = ()
+    """The JSON types that may stand in for the mapping."""
+    synonyms: ClassVar[Mapping[str, str]] = {}
+    """What other tools call our keys, for the suggestion in an error."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """The mapping that a shorthand stands for."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, cls):
+            return value
+        value = cls.expand(value)
+        if not isinstance(value, Mapping):
+            return value
+        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+
+
+def squeeze(value: object, expected: str) -> str:
+    """A shorthand's text without its spaces. Those between digits stay, so `1 6` is not 16."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(f"expected {expected}, not {quote(value)}")
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(str(value).split()))
+
+
+def split_range(value: object, example: str) -> dict[str, str | None]:
+    expected = f"a value or a range such as {example}"
+    text = squeeze(value, expected)
+    low, dots, high = text.partition("..")
+    if not text or high.startswith(".") or ".." in high or re.search(r"\+$|[\dBb]-\d", text):
+        raise ValueError(f"expected {expected}, not {quote(value)}")
+    return {"min": low or None, "max": (high if dots else low) or None}
+
+
+def switch(value: object) -> bool | None:
+    """True or False for any way to write them, and None for every other value."""
+    if isinstance(value, bool):
+        return value
+    return _SWITCHES.get(value.lower()) if isinstance(value, str) else None
+
+
+def _total(value: object, units: Mapping[str, float], expected: str, *, terms: int) -> float:
+    """The sum of up to `terms` amounts. Only one that stands alone may leave out its unit."""
+    text = squeeze(value, expected).lower()[:100]
+    amounts = _AMOUNT.findall(text)
+    if len(amounts) == 1:
+        units = {**units, "": 1}
+    if 0 < len(amounts) <= terms and not _AMOUNT.sub("", text) and len(text) < 100:
+        total = sum(float(number) * units.get(unit, math.nan) for number, unit in amounts)
+        if total < 1e12:
+            return total
+    raise ValueError(f"expected {expected}, not {quote(value)}")
+
+
+def seconds(value: object) -> float:
+    return _total(value, _SECONDS, "a duration such as 90s, 30m or 1h30m", terms=5)
+
+
+def _gigabytes(value: object) -> float:
+    return _total(value, _GIGABYTES, "a size such as 512MB, 80GB or 1.5TB", terms=1)
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {value}")
+    return value
+
+
+def _without_dollar(value: object) -> object:
+    return value.removeprefix("$") if isinstance(value, str) else _not_a_switch(value)
+
+
+def _storable(text: str) -> str:
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("holds a NUL or half of a surrogate pair; remove it")
+    return text
+
+
+def matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
+
+
+def any_case(*options: str, **aliases: str) -> BeforeValidator:
+    """For a Literal: accept it in any letter case, and with `_` for `-`."""
+    spellings = {option.replace("-", ""): option for option in options} | aliases
+
+    def choose(value: object) -> str:
+        word = re.sub("[-_ ]", "", str(value).lower()) if isinstance(value, str | bool) else ""
+        if word not in spellings:
+            raise ValueError(expected_one_of(value, options))
+        return spellings[word]
+
+    return BeforeValidator(choose)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int | float | Path | Mapping) else value
+
+
+def anchored(path: str, info: ValidationInfo) -> str:
+    """The path as seen from the file's folder, so that the store can use it from anywhere."""
+    folder: Path = (info.context or {}).get("folder", Path())
+    return path if path.startswith("~") else str((folder / path).absolute())
+
+
+def accepts(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types)})
+
+
+OneOrMore = BeforeValidator(_listed)
+OrOff = BeforeValidator(lambda value: None if switch(value) is False else value)
+NotEmpty = Field(min_length=1)
+
+Duration = Annotated[float, BeforeValidator(seconds), accepts(*SCALAR)]
+"""Seconds, written as a number or as `90s`, `1.5h`, `1h30m`."""
+Size = Annotated[float, BeforeValidator(_gigabytes), accepts(*SCALAR)]
+"""GB, written as a number or as `512MB`, `80GiB`, `1.5TB`."""
+Count = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_not_a_switch)]
+Port = Annotated[int, Field(ge=1, le=65_535), BeforeValidator(_not_a_switch)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_switch)]
+Dollars = Annotated[float, Field(gt=0), BeforeValidator(_without_dollar), accepts(*SCALAR)]
+Text = Annotated[str, AfterValidator(_storable)]
+Line = Annotated[
+    Text,
+    AfterValidator(str.strip),
+    matching(r"[^\x00-\x1f\x7f-\x9f]+", "must be one line of text, and not empty"),
+]
+Names = Annotated[tuple[Line, ...], OneOrMore]
