@@ -1,0 +1,185 @@
+"""Launching an Open MPI job on nodes that need no way to log in to each other.
+
+mpirun normally starts a daemon on each other node with `ssh NODE COMMAND`. Here its "ssh" is
+`echo`, so those commands come back to us, and we run them as we run anything else. That takes no
+key between the nodes, leaves no file on them, and is the same under Slurm.
+"""
+
+import ipaddress
+import secrets
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from provisioner.errors import CancelledError
+from provisioner.remote.client import Remote
+from provisioner.remote.commands import Command, Line, OnOutput, Result, Stream, require_ok
+from provisioner.roster import Host
+
+_LAST_WORD_SECONDS = 10  # for mpirun to report a lost daemon; it never hears of one that was unborn
+
+# Images install Open MPI outside the PATH of a command that is not a login. Inside a Slurm step,
+# Open MPI would also take the step, which has one task, for the job.
+_PRELUDE = """
+for bin in /opt/amazon/openmpi/bin /opt/hpcx/ompi/bin /usr/local/mpi/bin \\
+    /usr/mpi/gcc/openmpi-*/bin /usr/lib64/openmpi/bin; do
+  [ ! -d "$bin" ] || PATH=$PATH:$bin
+done
+unset $(env | sed -n 's/^\\(SLURM_[A-Z_]*\\)=.*/\\1/p') PMI_FD PMI_RANK PMIX_RANK PMIX_NAMESPACE
+"""
+_CHECK = """
+case $(mpirun --version 2>&1) in
+  *"Open MPI"* | *OpenRTE*) ;;
+  *) echo "Open MPI's mpirun is not on the PATH. On Debian or Ubuntu: apt install openmpi-bin" >&2
+     exit 127 ;;
+esac
+command -v -- "$1" >/dev/null || [ -x "$1" ] || { printf '%s: not found\\n' "$1" >&2; exit 127; }
+"""
+_MPIRUN = 'exec mpirun "$@"'
+# It stays until we stop it, and that also ends whatever the ranks left behind.
+_DAEMON = 'sh -c "$1" && while sleep 3600; do :; done'
+
+
+@dataclass(frozen=True)
+class MpiNode:
+    host: Host
+    address: str
+    """Its address on the network that every pair of the job's nodes shares."""
+    slots: int = 1
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+def mpirun(
+    remote: Remote,
+    nodes: Sequence[MpiNode],
+    argv: Sequence[str],
+    *,
+    on_output: OnOutput | None = None,
+    timeout: float | None = None,
+    cancel: threading.Event | None = None,
+) -> Result:
+    """Run `argv` in every slot, and return how mpirun, on the first node, ended.
+
+    The output goes to `on_output` if there is one, and else whole into the result. Raises
+    `NodeError` if a node lacks Open MPI or the program, or is lost.
+    """
+    checks = {
+        node.host.rank: Command.shell(_PRELUDE + _CHECK, argv[0], env=node.env, timeout=120)
+        for node in nodes
+    }
+    require_ok(remote.run(checks, cancel=cancel), "launch MPI")
+    kept: list[Line] = []
+    result = _Job(remote, nodes, on_output or kept.append, cancel).run(argv, timeout)
+    return replace(result, stdout=_text(kept, "stdout"), stderr=_text(kept, "stderr"))
+
+
+def _text(lines: Sequence[Line], stream: Stream) -> str:
+    return "".join(f"{line.text}\n" for line in lines if line.stream == stream)
+
+
+class _Either(threading.Event):
+    """An event that also reads as set once another is."""
+
+    def __init__(self, other: threading.Event | None) -> None:
+        super().__init__()
+        self._other = other or threading.Event()
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._other.is_set()
+
+
+class _Job:
+    """mpirun runs from the caller's thread, and the other nodes' daemons from a second one."""
+
+    def __init__(
+        self,
+        remote: Remote,
+        nodes: Sequence[MpiNode],
+        on_output: OnOutput,
+        cancel: threading.Event | None,
+    ) -> None:
+        self._remote = remote
+        self._first = nodes[0]
+        self._nodes = {node.address: node for node in nodes}
+        self._subnet = _common_subnet(list(self._nodes))
+        self._on_output = on_output
+        self._marker = f"launch-{secrets.token_hex(8)}"
+        self._daemons: dict[int, Command] = {}
+        self._daemon_ends: dict[int, Result] = {}
+        self._thread = threading.Thread(target=self._run_daemons, daemon=True)
+        self._over = _Either(cancel)
+
+    def run(self, argv: Sequence[str], timeout: float | None) -> Result:
+        rank = self._first.host.rank
+        env = self._env(self._first) | self._launch_settings()
+        command = Command.shell(_PRELUDE + _MPIRUN, *self._words(argv), env=env, timeout=timeout)
+        try:
+            ends = self._remote.run(
+                {rank: command}, on_output=self._read, fail_fast=True, cancel=self._over
+            )
+        except CancelledError:
+            require_ok(self._daemon_ends, "run Open MPI's daemon")
+            raise
+        finally:
+            self._over.set()
+            if self._thread.is_alive():
+                self._thread.join()
+        everyone = self._daemon_ends | ends
+        lost = {
+            r: end for r, end in everyone.items() if end.outcome in ("unreachable", "untrusted")
+        }
+        require_ok(lost, "finish the MPI job")
+        return ends[rank]
+
+    def _words(self, argv: Sequence[str]) -> list[str]:
+        hosts = ",".join(f"{node.address}:{node.slots}" for node in self._nodes.values())
+        ranks = sum(node.slots for node in self._nodes.values())
+        # As one word, the program's own `:` or `--mca` is kept from mpirun.
+        program = f'eval "$PROVISIONER_RANK_ENV"; exec {shlex.join(argv)}'
+        placing = ["--host", hosts, "-np", str(ranks), "--map-by", "slot", "--bind-to", "none"]
+        return ["--allow-run-as-root", *placing, "sh", "-c", program]
+
+    def _launch_settings(self) -> dict[str, str]:
+        """Under the names of both Open MPI 4 and 5."""
+        settings = {}
+        for prefix, shell in (("OMPI_MCA", "rsh"), ("PRTE_MCA", "ssh")):
+            settings[f"{prefix}_plm"] = shell
+            settings[f"{prefix}_plm_{shell}_agent"] = f"echo {self._marker}"
+            settings[f"{prefix}_plm_{shell}_no_tree_spawn"] = "1"
+            settings[f"{prefix}_oob_tcp_if_include"] = self._subnet
+        attached = ("OMPI_MCA_orte_leave_session_attached", "PRTE_MCA_prte_leave_session_attached")
+        return settings | dict.fromkeys(attached, "1") | {"PRTE_MCA_prte_if_include": self._subnet}
+
+    def _env(self, node: MpiNode) -> dict[str, str]:
+        """mpirun copies its own OMPI_ variables to every node, so each rank sets those itself."""
+        own = {name: value for name, value in node.env.items() if name.startswith("OMPI_")}
+        own.setdefault("OMPI_MCA_btl_tcp_if_include", self._subnet)
+        exports = shlex.join(["export", *(f"{name}={value}" for name, value in own.items())])
+        rest = {name: value for name, value in node.env.items() if name not in own}
+        return rest | {"PROVISIONER_RANK_ENV": exports}
+
+    def _read(self, line: Line) -> None:
+        if not line.text.startswith(self._marker):
+            return self._on_output(line)
+        _, address, script = line.text.split(maxsplit=2)
+        node = self._nodes[address]
+        daemon = Command.shell(_PRELUDE + _DAEMON, script, env=self._env(node))
+        self._daemons[node.host.rank] = daemon
+        if len(self._daemons) == len(self._nodes) - 1:
+            self._thread.start()
+
+    def _run_daemons(self) -> None:
+        with suppress(CancelledError):
+            self._daemon_ends = self._remote.run(self._daemons, fail_fast=True, cancel=self._over)
+            self._over.wait(_LAST_WORD_SECONDS)
+        self._over.set()
+
+
+def _common_subnet(addresses: Sequence[str]) -> str:
+    """The smallest range that holds them all, which names the right interface on every node."""
+    subnet = ipaddress.ip_network(addresses[0]).supernet()
+    while not all(ipaddress.ip_address(address) in subnet for address in addresses):
+        subnet = subnet.supernet()
+    return str(subnet)
