@@ -1,13 +1,10 @@
 """The promises of `Compute`, as tests that any backend can run."""
 
 import json
-import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from itertools import count
-from typing import Protocol, TypeVar
-from uuid import uuid4
+from contextlib import AbstractContextManager
+from typing import TypeVar
 
 import pytest
 
@@ -15,17 +12,20 @@ from provisioner.compute import Compute
 from provisioner.errors import BackendError, InUseError
 from provisioner.models import Failure, InstanceConfig, Offer, OwnHost, Resource, Selector
 from provisioner.requirements import Requirements
-from provisioner.testing.contract_fleet import SECRET, TrialFleet, contents, key, keys
+from provisioner.testing.contract_fleet import (
+    SECRET,
+    NewFleet,
+    TrialFleet,
+    contents,
+    key,
+    keys,
+    offers_of,
+)
 from provisioner.testing.contract_io import no_io
 from provisioner.threads import concurrently
-from provisioner.waiting import persist
 
 T = TypeVar("T")
 Refusals = Mapping[type[BackendError], AbstractContextManager[object]]
-
-
-class NewFleet(Protocol):
-    def __call__(self, size: int, *, owner: str = "", cluster: bool = True) -> TrialFleet: ...
 
 
 class ComputeContract:
@@ -57,27 +57,13 @@ class ComputeContract:
     def new_fleet(
         self, compute: Compute, requirements: Requirements, hosts: Sequence[OwnHost]
     ) -> Iterator[NewFleet]:
-        """Gives empty fleets with room for `size` nodes, and cleans up after them."""
-
-        def next_host() -> OwnHost | None:
-            return hosts[next(turns) % len(hosts)] if hosts else None
-
-        def new_fleet(size: int, *, owner: str = "", cluster: bool = True) -> TrialFleet:
-            cluster = cluster and requirements.cluster
-            wanted = requirements.replace(cluster=cluster, min_nodes=size, target_nodes=size)
-            offer = _cheapest(compute, wanted)
-            fleet = TrialFleet(compute, offer, owner or uuid4().hex, next_host, size * cluster)
-            cleanup.callback(fleet.remove)
-            return fleet
-
-        turns = count()
-        with ExitStack() as cleanup:
+        with NewFleet(compute, requirements, hosts) as new_fleet:
             yield new_fleet
 
     def test_offers_bear_the_name_of_the_backend_and_differ(
         self, compute: Compute, requirements: Requirements
     ) -> None:
-        offers = _offers(compute, requirements)
+        offers = offers_of(compute, requirements)
         assert {offer.scope.backend for offer in offers} == {compute.name}, "wrong scope.backend"
         identities = [(o.scope, o.domain, o.instance_type, o.spot, o.reservation) for o in offers]
         assert len(set(identities)) == len(offers), "an offer is given twice"
@@ -164,7 +150,7 @@ class ComputeContract:
             named = compute.name_side_resources(fleet.offer, config)
         assert keys(named) == keys(config.side_resources), "side resources need steady names"
         if fleet.group:
-            offers = [fleet.offer, *_offers(compute, requirements)]
+            offers = [fleet.offer, *offers_of(compute, requirements)]
             with no_io("is_suitable_placement_group"):
                 suited = [o for o in offers if compute.is_suitable_placement_group(fleet.group, o)]
             assert fleet.offer in suited, "a group must suit the offer that it was made for"
@@ -227,16 +213,6 @@ class ComputeContract:
         assert [keys(nodes) for nodes in listings] == [list(fleet.nodes) for fleet in fleets], (
             "a thread got another's listing"
         )
-
-
-def _offers(compute: Compute, requirements: Requirements) -> list[Offer]:
-    return persist(lambda: compute.get_offers(requirements), compute.clock)
-
-
-def _cheapest(compute: Compute, requirements: Requirements) -> Offer:
-    offers = list(filter(requirements.suits, _offers(compute, requirements)))
-    assert offers, "no offer suits the fixture `requirements`"
-    return min(offers, key=lambda offer: math.inf if offer.price is None else offer.price)
 
 
 def _find(fleet: TrialFleet, selector: Selector) -> list[Resource]:

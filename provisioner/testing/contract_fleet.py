@@ -1,9 +1,11 @@
 """A stand-in for the engine: it calls a backend in the same order, and forgives it nothing."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from typing import TypeVar
 from uuid import uuid4
 
@@ -21,6 +23,7 @@ from provisioner.models import (
     Selector,
     SideResource,
 )
+from provisioner.requirements import Requirements
 from provisioner.waiting import persist, poll
 
 T = TypeVar("T")
@@ -45,6 +48,10 @@ def contents(inventory: Inventory) -> list[Resource]:
 
 def keys(resources: Sequence[Resource]) -> list[Key]:
     return sorted(map(key, resources))
+
+
+def offers_of(compute: Compute, requirements: Requirements) -> list[Offer]:
+    return persist(lambda: compute.get_offers(requirements), compute.clock)
 
 
 def _stored(resource: R) -> R:
@@ -88,16 +95,16 @@ class TrialFleet:
 
     # Up.
 
-    def grow(self, count: int) -> list[Instance]:
+    def grow(self, size: int) -> list[Instance]:
         """Add nodes, and return them once they run."""
         before = set(self.nodes)
-        self.launch(self.prepare(count))
+        self.launch(self.prepare(size))
         self.boot()
         return [node for name, node in self.nodes.items() if name not in before]
 
-    def prepare(self, count: int) -> list[InstanceConfig]:
+    def prepare(self, size: int) -> list[InstanceConfig]:
         """Make all that more nodes need, and return their configs."""
-        configs = self._configure(count)
+        configs = self._configure(size)
         resolved = self.call(self.compute.resolve, self.offer, configs[0])
         configs = [config.replace(backend_data=resolved) for config in configs]
         if self._group_size and not self.group:
@@ -148,7 +155,7 @@ class TrialFleet:
         )
         return list(self.nodes.values())
 
-    def _configure(self, count: int) -> list[InstanceConfig]:
+    def _configure(self, size: int) -> list[InstanceConfig]:
         batch, shared_token = self.compute.capabilities.batch, str(uuid4())
         return [
             InstanceConfig(
@@ -161,7 +168,7 @@ class TrialFleet:
                 user_data="#cloud-config\n" + json.dumps({"final_message": SECRET}),
                 host=self._next_host(),
             )
-            for index in range(count)
+            for index in range(size)
         ]
 
     def _create_group(self) -> None:
@@ -254,6 +261,33 @@ class TrialFleet:
         if resources:
             timeout = self.compute.capabilities.delete_timeout
             self.wait(gone, f"{keys(resources)} are seen to be gone", timeout)
+
+
+class NewFleet(ExitStack):
+    """Call it for an empty fleet on the cheapest offer. Leaving it removes every such fleet."""
+
+    def __init__(
+        self, compute: Compute, requirements: Requirements, hosts: Sequence[OwnHost] = ()
+    ) -> None:
+        super().__init__()
+        self._compute = compute
+        self._requirements = requirements
+        self._hosts = hosts
+        self._turns = count()
+
+    def __call__(self, size: int, *, owner: str = "", cluster: bool = True) -> TrialFleet:
+        cluster = cluster and self._requirements.cluster
+        wanted = self._requirements.replace(cluster=cluster, min_nodes=size, target_nodes=size)
+        offers = list(filter(wanted.suits, offers_of(self._compute, wanted)))
+        assert offers, "no offer suits the fixture `requirements`"
+        offer = min(offers, key=lambda offer: math.inf if offer.price is None else offer.price)
+        group_size = size if cluster else 0
+        fleet = TrialFleet(self._compute, offer, owner or uuid4().hex, self._next_host, group_size)
+        self.callback(fleet.remove)
+        return fleet
+
+    def _next_host(self) -> OwnHost | None:
+        return self._hosts[next(self._turns) % len(self._hosts)] if self._hosts else None
 
 
 def _falling_stage(resource: SideResource) -> int:

@@ -1,0 +1,71 @@
+"""docs/backends.md, taken at its word: its example is installed as a stranger's would be."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from provisioner import Capabilities, Clock, Compute
+from provisioner.testing import SimulatedCloud
+from tests.contract.acme import KEY, AcmeEmulator
+from tests.support.cli import provision
+
+PAGE = (Path(__file__).parents[2] / "docs/backends.md").read_text()
+FILES = dict(re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
+
+
+def python(*args, cwd):
+    run = subprocess.run([sys.executable, "-m", *args], cwd=cwd, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The page's files, with the backend installed in `site` and its source then taken away."""
+    project = tmp_path_factory.mktemp("acme")
+    for name, text in FILES.items():
+        (project / name).write_text(text)
+    offline = ["--isolated", "--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
+    python("pip", "install", *offline, "--target", "site", ".", cwd=project)
+    (project / "provisioner_acme.py").unlink()
+    return project
+
+
+@pytest.fixture
+def cloud(project, home, monkeypatch):
+    cloud = SimulatedCloud(clock=Clock(), boot_time=0, delete_time=0, page_size=2)
+    with AcmeEmulator(cloud) as acme:
+        (home / "config.yaml").write_text(f"backends:\n  acme: {{endpoint: '{acme.url}'}}\n")
+        monkeypatch.setenv("PYTHONPATH", str(project / "site"))
+        monkeypatch.setenv("ACME_ENDPOINT", acme.url)
+        monkeypatch.setenv("ACME_KEY", KEY)
+        yield cloud
+
+
+def test_the_example_provisions_and_fails_over_through_the_real_command(project, cloud):
+    cloud.capacity["red"] = 3
+    run = provision(project / "fleet.yaml", "-y", "--json")
+    assert run.code == 0, run.err
+    attempts = [(attempt["domain"], attempt["outcome"]) for attempt in run.json["attempts"]]
+    assert attempts == [("red", "capacity"), ("blue", "ok")]
+    assert [record.domain for record in cloud.ledger("instance")] == ["blue"] * 4
+
+    assert provision("down", "train", "-y").code == 0
+    assert cloud.ledger() == []
+
+
+def test_the_example_passes_the_contract_suite(project, cloud):
+    report = python("pytest", "-q", "-p", "no:cacheprovider", "test_acme.py", cwd=project)
+    assert re.search(r"^\d\d passed in", report, re.MULTILINE), report
+    assert cloud.records
+    assert cloud.ledger() == []
+
+
+def test_the_page_names_every_method_and_capability():
+    assert [name for name in vars(Compute) if name[0] != "_" and name not in PAGE] == []
+    table = PAGE.partition("| Field | Default |")[2]
+    defaults = dict(re.findall(r"^\| `(\w+)` \| `(\S+)` \|", table, re.MULTILINE))
+    assert defaults == {field: str(default) for field, default in Capabilities()}
