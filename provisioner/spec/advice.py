@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from provisioner.spec.problems import quote
+from provisioner.spec.values import Section
 
 if TYPE_CHECKING:
     from provisioner.spec.fleet import FleetSpec
@@ -26,12 +27,21 @@ _IGNORED = {
 }
 
 
+def _keys_in(value: object) -> Iterator[str]:
+    """The keys that have a value, at any depth."""
+    if isinstance(value, Section):
+        for key, inner in value:
+            if inner is not None:
+                yield key
+                yield from _keys_in(inner)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _keys_in(item)
+
+
 def warnings_for(spec: FleetSpec) -> Iterator[str]:
-    hosts = spec.ssh_config.hosts if spec.ssh_config else ()
-    sections = (spec, spec.resources, spec.ssh_config, *hosts)
-    for key, reason in _IGNORED.items():
-        if any(getattr(section, key, None) is not None for section in sections):
-            yield f"{key} is ignored: {reason}."
+    given = set(_keys_in(spec))
+    yield from (f"{key} is ignored: {why}." for key, why in _IGNORED.items() if key in given)
 
     # Anyone can add a backend or a GPU, so an unknown name is no error.
     for name in spec.backends or ():

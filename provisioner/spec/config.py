@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -18,14 +19,16 @@ from provisioner.spec.values import Section
 def _with_defaults(value: object) -> object:
     """`backends: [aws, gcp]` names backends that need no settings."""
     names = [value] if isinstance(value, str) else value
-    is_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
-    return dict.fromkeys(names) if isinstance(names, list) and is_names else value
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        return dict.fromkeys(names)
+    return value
+
+
+_Sections = Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_with_defaults)]
 
 
 class _ConfigFile(Section):
-    backends: Annotated[
-        dict[str, dict[str, Any] | None] | None, BeforeValidator(_with_defaults)
-    ] = None
+    backends: _Sections | None = None
 
 
 class Config:
@@ -60,5 +63,5 @@ def is_config(document: Document) -> bool:
     keys = document.data if isinstance(document.data, Mapping) else {}
     if keys.keys() & {"nodes", "ssh_config"}:
         return False
-    named_so = os.path.basename(document.source) in ("config.yaml", "config.yml")  # noqa: PTH119
+    named_so = Path(document.source).name in ("config.yaml", "config.yml")
     return named_so or isinstance(keys.get("backends"), Mapping)

@@ -47,7 +47,7 @@ class Document:
 
     @classmethod
     def parse(cls, text: str, source: str) -> Self:
-        from provisioner.spec.parsing import Tree  # ruamel is slow to import
+        from provisioner.spec.tree import Tree  # ruamel is slow to import
 
         check_size(len(text), source)
         tree = Tree(text, source)

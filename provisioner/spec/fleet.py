@@ -38,6 +38,7 @@ from provisioner.spec.values import (
     OrOff,
     Section,
     Text,
+    Words,
     any_case,
 )
 
@@ -55,7 +56,7 @@ _PublicIps = Annotated[
     Literal["auto", "all", "master", "none"],
     any_case("auto", "all", "master", "none", true="all", false="none"),
 ]
-_Backends = Annotated[tuple[Annotated[Line, AfterValidator(str.lower)], ...], OneOrMore]
+_Backends = Annotated[tuple[Annotated[Line, AfterValidator(str.lower)], ...], Words]
 
 
 class FleetSpec(Section):
@@ -125,7 +126,7 @@ class FleetSpec(Section):
     """Variables for commands on the nodes. One without a value comes from your environment."""
     ssh_keys: Annotated[tuple[PublicKey, ...], OneOrMore] = ()
     """Public keys, or their files, that may log in."""
-    ssh_cidrs: Annotated[tuple[Cidr, ...], NotEmpty, OneOrMore] = ("0.0.0.0/0",)
+    ssh_cidrs: Annotated[tuple[Cidr, ...], NotEmpty, Words] = ("0.0.0.0/0",)
     """The IPv4 ranges from which SSH is open."""
     public_ips: _PublicIps = "auto"
     """Which nodes get a public address. `auto` is all, or the master when too few are left."""

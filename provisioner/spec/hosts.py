@@ -14,7 +14,7 @@ from provisioner.spec.dstack import Blocks
 from provisioner.spec.home import expand_user
 from provisioner.spec.lifecycle import within_node_limit
 from provisioner.spec.problems import PartError, quote
-from provisioner.spec.values import Line, NotEmpty, OneOrMore, Port, Section, matching
+from provisioner.spec.values import Line, NotEmpty, OneOrMore, Port, Section, accepts, matching
 
 # Both end up as arguments of `ssh`, which would take a leading hyphen for an option.
 _Hostname = Annotated[
@@ -55,7 +55,9 @@ class _Login(Section):
     user: _User | None = None
     port: Port | None = None
     identity_file: KeyFile | None = None
-    ssh_key: Annotated[bool | None, BeforeValidator(bool)] = Field(default=None, exclude=True)
+    ssh_key: Annotated[bool, BeforeValidator(bool), accepts("object")] | None = Field(
+        default=None, exclude=True
+    )
     """dstack's place for a key's text. Only the fact that it was given is kept."""
 
 

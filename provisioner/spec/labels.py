@@ -11,6 +11,7 @@ from provisioner.spec.problems import PartError, quote
 from provisioner.spec.values import SCALAR, Text, matching
 
 _NAME = "[a-z][a-z0-9-]{0,40}"
+_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 
 
 def _fleet_name(name: str) -> str:
@@ -45,7 +46,6 @@ def _assignments(value: object) -> object:
     return env
 
 
-_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 _Variable = Annotated[str, matching(_VARIABLE, "a variable's name has letters, digits and '_'")]
 _TagKey = Annotated[
     str,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -14,17 +14,17 @@ from provisioner.spec.values import (
     Duration,
     Line,
     NotEmpty,
-    OneOrMore,
     Port,
     Positive,
     Section,
+    Words,
     any_case,
     split_range,
     switch,
 )
 
 MAX_NODES = 10_000
-_EVENTS = ("no-capacity", "interruption", "error")
+_EVENTS: Final = ("no-capacity", "interruption", "error")
 
 
 def within_node_limit(count: int) -> int:
@@ -61,7 +61,7 @@ class NodeCounts(Section):
         if self.min > self.target:
             raise ValueError(f"min ({self.min}) is above target ({self.target}); lower it")
         if self.max is not None and self.target > self.max:
-            raise ValueError(f"max ({self.max}) is below the {self.target} asked for; raise it")
+            raise ValueError(f"the upper bound, {self.max}, is below the {self.target} asked for")
         return self
 
 
@@ -84,9 +84,7 @@ _Event = Annotated[Literal["no-capacity", "interruption", "error"], any_case(*_E
 
 
 class Retry(_Switched):
-    on_events: Annotated[tuple[_Event, ...], NotEmpty, OneOrMore] = Field(
-        default=("no-capacity", "interruption", "error")
-    )
+    on_events: Annotated[tuple[_Event, ...], NotEmpty, Words] = _EVENTS
     duration: Duration = 3600.0
 
 

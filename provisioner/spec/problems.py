@@ -24,8 +24,6 @@ _EXPECTED = {
     "string": "text",
     "tuple": "a list",
     "list": "a list",
-    "dict": "'key: value' lines",
-    "model": "'key: value' lines",
 }
 
 
@@ -88,7 +86,11 @@ def explain(error: ErrorDetails, model: type[BaseModel]) -> str:
     if kind == "too_short" and not value:
         return "must not be empty"
     if kind in ("dict_type", "model_type"):
-        return f"expected {_EXPECTED['dict']}, with a space after each colon"
+        return "expected 'key: value' lines, with a space after each colon"
+    if kind == "string_type" and isinstance(value, dict | list):
+        return f"expected text, not {quote(value)}; if it is text, put it in quotes"
+    if kind == "string_unicode":
+        return "holds half of a surrogate pair; remove it"
     if kind.endswith(("_type", "_parsing", "_from_float", "_number")):
         expected = _EXPECTED.get(kind.partition("_")[0])
         if expected:

@@ -29,6 +29,8 @@ _VENDORS = ("nvidia", "amd", "google", "intel", "tenstorrent")
 _VENDOR_ALIASES = {"tpu": "google", "tt": "tenstorrent"}
 _ARCH_ALIASES = {"x8664": "x86", "amd64": "x86", "arm64": "arm", "aarch64": "arm"}
 
+_Bound = Annotated[Count, Field(le=1_000_000)]
+
 
 class _Range(Section):
     shorthand = SCALAR
@@ -56,8 +58,8 @@ class _Range(Section):
 class CountRange(_Range):
     example = "2..8 or 2.."
 
-    min: Count | None = None
-    max: Count | None = None
+    min: _Bound | None = None
+    max: _Bound | None = None
 
 
 class SizeRange(_Range):

@@ -43,7 +43,7 @@ _GIGABYTES = {
     for prefix, gigabytes in {"m": 1 / 1024, "g": 1, "t": 1024}.items()
     for suffix in ("", "b", "i", "ib")
 }
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Section(Model):
@@ -92,16 +92,16 @@ def switch(value: object) -> bool | None:
     """True or False for any way to write them, and None for every other value."""
     if isinstance(value, bool):
         return value
-    return _SWITCHES.get(value.lower()) if isinstance(value, str) else None
+    return SWITCHES.get(value.lower()) if isinstance(value, str) else None
 
 
 def _total(value: object, units: Mapping[str, float], expected: str, *, terms: int) -> float:
     """The sum of up to `terms` amounts. Only one that stands alone may leave out its unit."""
-    text = squeeze(value, expected).lower()[:100]
+    text = squeeze(value, expected).lower()
     amounts = _AMOUNT.findall(text)
     if len(amounts) == 1:
         units = {**units, "": 1}
-    if 0 < len(amounts) <= terms and not _AMOUNT.sub("", text) and len(text) < 100:
+    if 0 < len(amounts) <= terms and not _AMOUNT.sub("", text):
         total = sum(float(number) * units.get(unit, math.nan) for number, unit in amounts)
         if total < 1e12:
             return total
@@ -158,6 +158,19 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | int | float | Path | Mapping) else value
 
 
+def _comma_listed(value: object) -> object:
+    return value.split(",") if isinstance(value, str) else _listed(value)
+
+
+def _one_line(text: str) -> str:
+    text = text.strip()
+    if not text:
+        raise ValueError("must not be empty")
+    if odd := next((character for character in text if not character.isprintable()), None):
+        raise ValueError(f"must be one line of visible text; remove {odd!a}")
+    return text
+
+
 def anchored(path: str, info: ValidationInfo) -> str:
     """The path as seen from the file's folder, so that the store can use it from anywhere."""
     folder: Path = (info.context or {}).get("folder", Path())
@@ -169,6 +182,8 @@ def accepts(*types: str) -> WithJsonSchema:
 
 
 OneOrMore = BeforeValidator(_listed)
+Words = BeforeValidator(_comma_listed)
+"""`OneOrMore` for items that never hold a comma, so that `a, b` is two of them."""
 OrOff = BeforeValidator(lambda value: None if switch(value) is False else value)
 NotEmpty = Field(min_length=1)
 
@@ -176,14 +191,10 @@ Duration = Annotated[float, BeforeValidator(seconds), accepts(*SCALAR)]
 """Seconds, written as a number or as `90s`, `1.5h`, `1h30m`."""
 Size = Annotated[float, BeforeValidator(_gigabytes), accepts(*SCALAR)]
 """GB, written as a number or as `512MB`, `80GiB`, `1.5TB`."""
-Count = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
 Port = Annotated[int, Field(ge=1, le=65_535), BeforeValidator(_not_a_switch)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_switch)]
 Dollars = Annotated[float, Field(gt=0), BeforeValidator(_without_dollar), accepts(*SCALAR)]
 Text = Annotated[str, AfterValidator(_storable)]
-Line = Annotated[
-    Text,
-    AfterValidator(str.strip),
-    matching(r"[^\x00-\x1f\x7f-\x9f]+", "must be one line of text, and not empty"),
-]
-Names = Annotated[tuple[Line, ...], OneOrMore]
+Line = Annotated[str, AfterValidator(_one_line)]
+Names = Annotated[tuple[Line, ...], Words]

@@ -12,7 +12,7 @@ from provisioner.errors import InputError
 
 if TYPE_CHECKING:
     from provisioner.spec import Config, FleetSpec
-    from provisioner.spec.resources import Resources
+    from provisioner.spec.resources import CountRange, Resources, SizeRange
 
 
 @click.command("init")
@@ -149,8 +149,15 @@ def _describe_nodes(spec: FleetSpec) -> str:
 def _describe_resources(resources: Resources) -> str:
     gpu = resources.gpu
     kind = " or ".join(gpu.name or ()) or gpu.vendor or "GPU"
-    each = f" of {gpu.memory} GB" if gpu.memory else ""
+    each = f" of {_in_words(gpu.memory)} GB" if gpu.memory else ""
+    gpus = "no GPU" if gpu.count.max == 0 else f"{_in_words(gpu.count)} x {kind}{each}"
     return (
-        f"{gpu.count} x {kind}{each}, {resources.cpu.count} CPUs, {resources.memory} GB memory, "
-        f"{resources.disk.gigabytes} GB disk"
+        f"{gpus}, {_in_words(resources.cpu.count)} CPUs, "
+        f"{_in_words(resources.memory)} GB memory, {resources.disk.gigabytes} GB disk"
     )
+
+
+def _in_words(amount: CountRange | SizeRange) -> str:
+    if amount.max is None:
+        return f"{amount.min:g}+"
+    return f"up to {amount.max:g}" if amount.min is None else str(amount).replace("..", " to ")
