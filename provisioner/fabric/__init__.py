@@ -1,0 +1,27 @@
+"""Knowing a fleet's fabric, and proving it.
+
+facts -> networks, control -> topology      what joins the nodes
+settings, netplan                           what to tell them
+node_checks, link_checks, collectives       the layers of the proof, which `proof` runs in order
+nccl_log, nccl_checks, references           reading and judging nccl-tests
+drawing, report                             showing it all
+"""
+
+from typing import TYPE_CHECKING
+
+from provisioner import lazy
+
+if TYPE_CHECKING:
+    from provisioner.fabric.discovery import discover, survey
+    from provisioner.fabric.nccl_checks import judge_nccl_log
+    from provisioner.fabric.proof import verify
+    from provisioner.fabric.settings import environment
+    from provisioner.fabric.topology import Fabric
+    from provisioner.fabric.verification import Verification
+
+__all__ = ["Fabric", "Verification", "discover", "environment", "judge_nccl_log", "survey", "verify"]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy.exports(
+        __name__, __all__, "verification nccl_checks topology settings discovery proof"
+    )

@@ -1,0 +1,239 @@
+"""What one node is made of, parsed from the output of `facts.sh`."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address
+from typing import Any, Literal
+
+from provisioner.errors import NodeError
+
+RdmaKind = Literal["infiniband", "roce", "efa"]
+
+_RDMA_FILE = re.compile(r"/sys/class/infiniband/([^/]+)/(?:ports/(\d{1,4})/)?([\w/]+):(.*)")
+_SPEED_FILE = re.compile(r"^/sys/class/net/(.+)/speed:(\d{1,9})$", re.MULTILINE)
+# Software devices report a speed that means nothing: a veth always claims 10 Gb/s.
+_RATED_KINDS = ("", "bond", "team", "vlan")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_mb: int | None
+    """None where the GPU shares the system's memory, as in a DGX Spark."""
+
+
+@dataclass(frozen=True)
+class Route:
+    destination: IPv4Network
+    has_gateway: bool
+
+
+@dataclass(frozen=True)
+class Nic:
+    name: str
+    kind: str
+    """The type of a software device, such as `bridge`. Empty for hardware."""
+    has_carrier: bool
+    enslaved: bool
+    mtu: int
+    gbps: float | None
+    addresses: tuple[IPv4Interface, ...]
+    link_local: tuple[str, ...]
+    """Its IPv6 addresses in fe80::/10, by which it can be found before it has any other."""
+    routes: tuple[Route, ...]
+
+
+@dataclass(frozen=True)
+class RdmaPort:
+    device: str
+    number: int
+    kind: RdmaKind
+    state: str
+    has_carrier: bool
+    gbps: float | None
+    interface: str | None
+    gids: Mapping[str, int]
+    """The index of the RoCE v2 GID of each IPv4 address."""
+    error_counts: Mapping[str, int]
+
+    @property
+    def name(self) -> str:
+        return f"{self.device}:{self.number}"
+
+    @property
+    def active(self) -> bool:
+        return self.state == "ACTIVE"
+
+
+@dataclass(frozen=True)
+class NodeFacts:
+    hostname: str
+    arch: str
+    cpus: int
+    memory_mb: int
+    nics: tuple[Nic, ...]
+    rdma_ports: tuple[RdmaPort, ...]
+    gpus: tuple[Gpu, ...]
+    gpu_error: str | None
+    """What nvidia-smi said, if it failed."""
+    has_gpu_hardware: bool
+    """Seen on the PCI bus, so true even without a driver."""
+    tools: frozenset[str]
+    login_address: str | None
+    """Where our SSH connection arrived."""
+    library_path: str
+    plugins: Mapping[str, Mapping[str, str]]
+    """The NCCL network plugins in its image, each with the environment that it ships with."""
+
+
+def parse_facts(output: str) -> NodeFacts:
+    """Raises `NodeError` if the output is cut short or its network part is unreadable."""
+    _, *parts = re.split(r"^@@(.+)$", output, flags=re.MULTILINE)
+    sections = {name: body.strip() for name, body in zip(parts[::2], parts[1::2], strict=True)}
+    if "end" not in sections:
+        raise NodeError("its description of itself was cut short")
+    text = defaultdict(str, sections)
+    node = defaultdict(str, _assignments(text["node"]))
+    connection = node["ssh_connection"].split()
+    return NodeFacts(
+        hostname=node["hostname"],
+        arch=node["arch"],
+        cpus=int(leading_number(node["cpus"]) or 1),
+        memory_mb=int(leading_number(node["memory_kb"]) or 0) // 1024,
+        nics=_nics(text["addresses"], text["routes"], text["speeds"]),
+        rdma_ports=tuple(_rdma_ports(text["rdma"])),
+        gpus=tuple(_gpu(line) for line in text["gpus"].splitlines() if "," in line),
+        gpu_error=(text["gpu_error"] or "no answer") if "gpu_error" in sections else None,
+        has_gpu_hardware=any(code.startswith("0x03") for code in text["pci"].split()),
+        tools=frozenset(text["tools"].split()),
+        login_address=connection[2] if len(connection) == 4 else None,
+        library_path=node["library_path"],
+        plugins={
+            name.removeprefix("plugin "): _assignments(body)
+            for name, body in sections.items()
+            if name.startswith("plugin ")
+        },
+    )
+
+
+def leading_number(text: str) -> float | None:
+    match = re.match(r"\s*(\d{1,20}(?:\.\d+)?)", text)
+    return float(match[1]) if match else None
+
+
+def _assignments(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+)=(.*)$", text, flags=re.MULTILINE | re.ASCII))
+
+
+def _gpu(line: str) -> Gpu:
+    name, _, memory = line.rpartition(",")
+    megabytes = leading_number(memory)
+    return Gpu(name.strip(), int(megabytes) if megabytes else None)
+
+
+def _nics(addresses: str, routes: str, speeds: str) -> tuple[Nic, ...]:
+    if not addresses:
+        raise NodeError("`ip -j addr` printed nothing: install iproute2, 4.14 or later")
+    gbps = {name: int(megabits) / 1000 for name, megabits in _SPEED_FILE.findall(speeds)}
+    try:
+        routes_of = _routes(json.loads(routes or "[]"))
+        nics = [_nic(entry, gbps, routes_of) for entry in json.loads(addresses) if entry]
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+        raise NodeError(f"the output of `ip -j` is not what iproute2 prints: {error!r}") from error
+    return tuple(sorted(nics, key=lambda nic: _natural(nic.name)))
+
+
+def _routes(entries: Any) -> dict[str, list[Route]]:
+    routes = defaultdict(list)
+    for entry in entries:
+        target = "0.0.0.0/0" if entry["dst"] == "default" else entry["dst"]
+        for hop in entry.get("nexthops", [entry]):
+            if "dev" in hop:
+                routed = "gateway" in hop or "via" in hop
+                routes[hop["dev"]].append(Route(IPv4Network(target, strict=False), routed))
+    return routes
+
+
+def _nic(entry: Any, gbps: Mapping[str, float], routes: Mapping[str, list[Route]]) -> Nic:
+    name = str(entry["ifname"])
+    kind = str(entry.get("linkinfo", {}).get("info_kind", ""))
+    addresses = [info for info in entry.get("addr_info", []) if "local" in info]
+    return Nic(
+        name=name,
+        kind="loopback" if "LOOPBACK" in entry["flags"] else kind,
+        has_carrier="LOWER_UP" in entry["flags"],
+        enslaved="master" in entry,
+        mtu=int(entry["mtu"]),
+        gbps=(gbps.get(name) or None) if kind in _RATED_KINDS else None,
+        addresses=tuple(
+            IPv4Interface(f"{info['local']}/{info['prefixlen']}")
+            for info in addresses
+            if info["family"] == "inet"
+        ),
+        link_local=tuple(info["local"] for info in addresses if info["local"].startswith("fe80:")),
+        routes=tuple(routes.get(name, ())),
+    )
+
+
+def _rdma_ports(listing: str) -> Iterator[RdmaPort]:
+    devices: dict[str, dict[str, str]] = defaultdict(dict)
+    ports: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+    for device, number, file, content in _RDMA_FILE.findall(listing):
+        files = ports[device, int(number)] if number else devices[device]
+        files[file] = content.strip()
+    for device, number in sorted(ports, key=lambda port: (_natural(port[0]), port[1])):
+        files = defaultdict(str, devices[device] | ports[device, number])
+        if kind := _rdma_kind(files):
+            yield _rdma_port(device, number, kind, files)
+
+
+def _rdma_kind(files: Mapping[str, str]) -> RdmaKind | None:
+    """By link layer, never by name: a RoCE card is called mlx5_0 just as an InfiniBand one is."""
+    if files["driver"].rpartition("/")[2] == "efa":
+        return "efa"
+    kinds: dict[str, RdmaKind] = {"infiniband": "infiniband", "ethernet": "roce"}
+    return kinds.get(files["link_layer"].lower())
+
+
+def _rdma_port(device: str, number: int, kind: RdmaKind, files: Mapping[str, str]) -> RdmaPort:
+    state = files["state"].rpartition(":")[2].strip().upper()
+    gids = dict(_roce_v2_gids(files))
+    # A VLAN or bond holds the address, and only its GID slot names it.
+    interfaces = [files[f"gid_attrs/ndevs/{index}"] for index in (*gids.values(), 0)]
+    interfaces += files["net"].split()[number - 1 :]
+    return RdmaPort(
+        device=device,
+        number=number,
+        kind=kind,
+        state=state,
+        has_carrier="linkup" in files["phys_state"].lower(),
+        gbps=(leading_number(files["rate"]) or None) if state == "ACTIVE" else None,
+        interface=next(filter(None, interfaces), None),
+        gids=gids,
+        error_counts={
+            file.removeprefix("counters/"): int(leading_number(count) or 0)
+            for file, count in files.items()
+            if file.startswith("counters/")
+        },
+    )
+
+
+def _roce_v2_gids(files: Mapping[str, str]) -> Iterator[tuple[str, int]]:
+    for file, gid in list(files.items()):
+        index = file.removeprefix("gids/")
+        if "v2" in files.get(f"gid_attrs/types/{index}", "").lower():
+            with suppress(ValueError):
+                wrapped: IPv4Address | None = IPv6Address(gid).ipv4_mapped
+                if wrapped:
+                    yield str(wrapped), int(index)
+
+
+def _natural(name: str) -> list[str]:
+    """A sort key that puts mlx5_2 before mlx5_10."""
+    return [part.zfill(8) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

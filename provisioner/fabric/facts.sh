@@ -1,0 +1,65 @@
+# Prints what facts.py parses. It needs no root and changes nothing.
+PATH=$PATH:/usr/sbin:/sbin
+export LC_ALL=C
+section() { printf '\n@@%s\n' "$1"; }
+# One "path:content" line per file. Empty GID slots and down links refuse to be read.
+files() { grep -sH '' "$@" </dev/null; }
+bounded() { if command -v timeout >/dev/null; then timeout -k 1 30 "$@"; else "$@"; fi; }
+
+section node
+echo "hostname=$(uname -n)"
+echo "arch=$(uname -m)"
+echo "cpus=$(unset OMP_NUM_THREADS; nproc)"
+echo "memory_kb=$(sed -n 's/^MemTotal: *\([0-9]*\).*/\1/p' /proc/meminfo)"
+echo "ssh_connection=$SSH_CONNECTION"
+echo "library_path=$LD_LIBRARY_PATH"
+
+section tools
+for tool in nvidia-smi dcgmi ping iperf3 ib_write_bw ib_send_bw mpirun; do
+    command -v "$tool" >/dev/null && echo "$tool"
+done
+
+section addresses
+ip -j -d addr
+section routes
+ip -j -4 route
+section speeds
+files /sys/class/net/*/speed
+
+section rdma
+for device in /sys/class/infiniband/*; do
+    [ -d "$device" ] || continue
+    echo "$device/driver:$(readlink "$device/device/driver")"
+    echo "$device/net:$(ls "$device/device/net" 2>/dev/null | tr '\n' ' ')"
+    for port in "$device"/ports/*; do
+        files "$port/link_layer" "$port/state" "$port/phys_state" "$port/rate" \
+            "$port"/gid_attrs/types/* "$port"/gid_attrs/ndevs/* "$port/counters/symbol_error" \
+            "$port/counters/link_downed" "$port/counters/port_rcv_errors"
+        files "$port"/gids/* | grep -v ':0000:0000:0000:0000$'
+    done
+done
+
+section pci
+for vendor in $(grep -sl 0x10de /sys/bus/pci/devices/*/vendor); do
+    cat "${vendor%vendor}class"
+done
+
+if command -v nvidia-smi >/dev/null; then
+    if gpus=$(bounded nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits 2>&1)
+    then section gpus; else section gpu_error; fi
+    echo "$gpus"
+fi
+
+# Google's images carry the NCCL tuning for their own fabric, as a script that exports it.
+plugin() {
+    [ -d "$2" ] || return 0
+    section "plugin $1"
+    echo "LD_LIBRARY_PATH=$2"
+    env -i PATH="$PATH" NCCL_LIB_DIR="$2" bash -c '. "$0" >/dev/null; env' "$3" 2>/dev/null |
+        grep '^NCCL_'
+}
+plugin tcpx /usr/local/tcpx/lib64 /dev/null
+plugin tcpxo /var/lib/tcpxo/lib64 /var/lib/tcpxo/lib64/nccl-env-profile-ll128.sh
+plugin gib /usr/local/gib/lib64 /usr/local/gib/scripts/set_nccl_env.sh
+
+section end

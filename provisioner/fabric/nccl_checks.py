@@ -1,0 +1,148 @@
+"""Judging nccl-tests runs, be they ours or from a saved log."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provisioner.errors import InputError
+from provisioner.fabric.nccl_log import Run, parse_nccl_log
+from provisioner.fabric.references import Floor, Wiring, published_floors
+from provisioner.fabric.verification import Check, Layer, Verification, counted
+from provisioner.models import Interconnect
+
+_LARGE_MESSAGE = 1 << 30
+_COLLAPSE = 0.5
+"""Bandwidth should level off as messages grow. Ending below this share of the peak is a fault."""
+_BEYOND_SOCKETS = 20
+"""A bus bandwidth, in GB/s, that a fallback to TCP does not reach."""
+_ANY_RDMA: tuple[Interconnect, ...] = ("infiniband", "roce", "efa")
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a run should show. None stands for anything, but one host passes only if expected."""
+
+    ranks: int | None = None
+    hosts: int | None = None
+    sockets: bool = False
+    floor: Floor | None = None
+
+
+def judge_nccl_log(
+    text: str,
+    *,
+    min_busbw: float | None = None,
+    ranks: int | None = None,
+    hosts: int | None = None,
+    interconnect: Interconnect | None = None,
+) -> Verification:
+    """Judge every run in the saved output of nccl-tests.
+
+    `min_busbw`, in GB/s, replaces the built-in figures. `ranks` and `hosts` are what each run
+    should have had, and `interconnect` is what it ran on, if the log does not say.
+    """
+    if min_busbw is not None and not (math.isfinite(min_busbw) and min_busbw > 0):
+        raise InputError(f"The least bus bandwidth must be a positive number, not {min_busbw}.")
+    runs = parse_nccl_log(text)
+    if not runs:
+        raise InputError("This is not the output of nccl-tests: no run was found in it.")
+    layers = []
+    for number, run in enumerate(runs, start=1):
+        wiring = Wiring((interconnect,) if interconnect else run.interconnects or _ANY_RDMA)
+        floor = users_floor(min_busbw) or _fairest(published_floors(run, wiring), run)
+        checks = judge(run, Expectation(ranks, hosts, interconnect == "ethernet", floor))
+        name = f"run {number}" + (f", {run.collective}" if run.collective else "")
+        layers.append(Layer(name, checks, runs=(run,), floor=floor and floor.busbw))
+    return Verification("the log", tuple(layers))
+
+
+def users_floor(min_busbw: float | None) -> Floor | None:
+    return Floor(min_busbw, "your threshold", from_user=True) if min_busbw else None
+
+
+def judge(run: Run, expected: Expectation) -> tuple[Check, ...]:
+    checks = (_output(run), _spread(run, expected), _transport(run, expected))
+    if not run.complete and not run.wrong_values:
+        return tuple(check for check in checks if check.status != "undecided")
+    return (*checks, _values(run), _bandwidth(run, expected.floor))
+
+
+def _fairest(floors: Sequence[Floor], run: Run) -> Floor | None:
+    """Where the log leaves the network open: the highest floor that it meets, or the lowest."""
+    reached = min(run.largest.busbw) if run.largest else 0
+    met = [floor for floor in floors if floor.busbw <= reached]
+    return next(iter(met or floors[-1:]), None)
+
+
+def _output(run: Run) -> Check:
+    if run.complete:
+        return Check("output", "pass", f"complete, {counted(len(run.rows), 'row')}")
+    if run.crash:
+        return Check("output", "fail", f"it crashed: {run.crash}")
+    if run.out_of_bounds is not None and run.unreadable_rows:
+        return Check("output", "fail", f"{counted(run.unreadable_rows, 'row')} cannot be read")
+    where = f"after {size_text(run.rows[-1].size)}" if run.rows else "before the first result"
+    return Check("output", "fail", f"truncated {where}: the run hung, or the log was cut")
+
+
+def _spread(run: Run, expected: Expectation) -> Check:
+    if not run.ranks:
+        return Check("spread", "undecided", "the log lacks its list of ranks")
+    found = f"{counted(run.ranks, 'rank')} on {counted(run.hosts, 'host')}"
+    if expected.ranks not in (None, run.ranks):
+        return Check("spread", "fail", f"{found}, where {expected.ranks} ranks were expected")
+    if expected.hosts not in (None, run.hosts):
+        return Check("spread", "fail", f"{found}, where {expected.hosts} hosts were expected")
+    if run.hosts == 1 and expected.hosts is None:
+        return Check("spread", "fail", f"{found}: the run never left its host")
+    return Check("spread", "pass", found)
+
+
+def _transport(run: Run, expected: Expectation) -> Check:
+    networks = ", ".join(sorted(run.networks_used))
+    if run.transport == "rdma":
+        path = "straight from GPU memory" if run.gpu_direct else "with no sign of GPUDirect"
+        return Check("transport", "pass", f"{networks}, {path}")
+    if run.hosts == 1:
+        return Check("transport", "skipped", "one host uses no network")
+    if expected.sockets:
+        return Check("transport", "pass", "sockets, as expected on Ethernet")
+    if run.transport == "socket":
+        return Check("transport", "fail", f"the data went over TCP sockets ({networks}), not RDMA")
+    if (run.peak_busbw or 0) >= _BEYOND_SOCKETS:
+        return Check("transport", "pass", "not named in the log, but too fast for sockets")
+    return Check("transport", "undecided", "not named in the log: run with NCCL_DEBUG=INFO")
+
+
+def _values(run: Run) -> Check:
+    if run.wrong_values:
+        return Check("values", "fail", f"{counted(run.wrong_values, 'wrong value')}")
+    if not run.validated:
+        return Check("values", "undecided", "results were not checked: run with -c 1")
+    return Check("values", "pass", "all correct")
+
+
+def _bandwidth(run: Run, floor: Floor | None) -> Check:
+    row, peak = run.largest, run.peak_busbw
+    if row is None or peak is None:
+        return Check("bus bandwidth", "skipped", "there are no results")
+    busbw = min(row.busbw)
+    found = f"{busbw:g} GB/s at {size_text(row.size)}"
+    if busbw < peak * _COLLAPSE:
+        return Check("bus bandwidth", "fail", f"it collapses from a peak of {peak:g} to {found}")
+    if floor is None:
+        advice = "no figure is known for this hardware: give --min-busbw or verify.min_busbw"
+        return Check("bus bandwidth", "undecided", f"{found}, and {advice}")
+    against = f"{floor.busbw:.4g} ({floor.source})"
+    if busbw >= floor.busbw:
+        return Check("bus bandwidth", "pass", f"{found}, above {against}")
+    if row.size < _LARGE_MESSAGE and not floor.from_user:
+        return Check("bus bandwidth", "undecided", f"{found} is too small to judge: use -e 8G")
+    return Check("bus bandwidth", "fail", f"{found}, below {against}")
+
+
+def size_text(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

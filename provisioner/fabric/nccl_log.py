@@ -1,0 +1,264 @@
+"""Reading the output of nccl-tests, in any of its formats since 2017."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeGuard
+
+from provisioner.models import Interconnect
+
+Transport = Literal["rdma", "socket", "unknown"]
+
+_COLOR = re.compile(r"\x1b\[[0-9;]*m")
+_LAUNCHER_TAG = re.compile(r"\[[\w@.-]+,\d+\]<std(?:out|err)>:|^\s*\d+: ?")
+_DEBUG = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN) ")
+_START = re.compile(r"^(?:# )?(nccl-tests version|Collective test starting:|nThread) +(\S+)")
+_START_ORDER = ("nccl-tests version", "Collective test starting:", "nThread")
+_RANK = re.compile(r"^#\s*Rank\s+(\d{1,9}) .*?\bon\s+(\S+)\s+device\s+\d+\s+(?:\[\S*\]\s*)?(.*)")
+_ROW = re.compile(r"^\d{1,20}\s+\d+\s+[a-z]\w*(?:\s|$)", re.ASCII)
+_NUMBER = re.compile(r"\d{1,20}(?:\.\d+)?(?:e[+-]?\d\d?)?", re.ASCII)
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S*$")
+_BOUNDS = re.compile(r"Out of bounds values\s*:\s*(\d{1,20})\s+(OK|FAILED)")
+_AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\S+)")
+_CRASH = re.compile(r"Test (?:NCCL |CUDA )?failure|Test timeout")
+_CHANNEL = re.compile(r" via (?:NET/([^/]+)/\S*|P2P|SHM|direct)")
+_NETWORK = re.compile(r"Using network (.+)")
+_PROVIDER = re.compile(r"Selected provider is (\w+)", re.IGNORECASE)
+_USUAL_COLUMNS = ("time", "algbw", "busbw", "#wrong") * 2
+_NETWORKS: dict[str, tuple[Interconnect, ...]] = {
+    "socket": ("ethernet",),
+    "libfabric": ("efa",),
+    "tcpx": ("tcpx",),
+    "fastrak": ("tcpxo",),
+    "gib": ("roce",),
+    "ib": ("infiniband", "roce"),
+    "ucx": ("infiniband", "roce"),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """Bandwidths are in GB/s: out of place, then in place."""
+
+    size: int
+    algbw: tuple[float, ...]
+    busbw: tuple[float, ...]
+    wrong: int
+
+
+@dataclass
+class Run:
+    """One run of one collective, or as much of it as the log holds."""
+
+    collective: str | None = None
+    placement: dict[int, str] = field(default_factory=dict)
+    """The host of each rank."""
+    gpu: str | None = None
+    validated: bool = True
+    rows: list[Row] = field(default_factory=list)
+    unreadable_rows: int = 0
+    out_of_bounds: int | None = None
+    average_busbw: float | None = None
+    crash: str | None = None
+    channels: set[str] = field(default_factory=set)
+    """The network of each channel that the debug lines show: "" for one inside a host."""
+    networks: set[str] = field(default_factory=set)
+    providers: set[str] = field(default_factory=set)
+    gpu_direct: bool = False
+
+    @property
+    def ranks(self) -> int:
+        return len(self.placement)
+
+    @property
+    def hosts(self) -> int:
+        return len(set(self.placement.values()))
+
+    @property
+    def complete(self) -> bool:
+        finished = self.out_of_bounds is not None and self.average_busbw is not None
+        return finished and bool(self.rows) and not self.crash and not self.unreadable_rows
+
+    @property
+    def wrong_values(self) -> int:
+        return max(self.out_of_bounds or 0, sum(row.wrong for row in self.rows))
+
+    @property
+    def peak_busbw(self) -> float | None:
+        return max((max(row.busbw) for row in self.rows), default=None)
+
+    @property
+    def largest(self) -> Row | None:
+        """The row of the largest message; the slowest of them, if it was run more than once."""
+        return max(self.rows, key=lambda row: (row.size, -min(row.busbw)), default=None)
+
+    @property
+    def networks_used(self) -> set[str]:
+        """Channels show where data went. "Using network" is printed even if none went there."""
+        if self.channels:
+            return self.channels - {""}
+        return self.networks if self.hosts > 1 else set()
+
+    @property
+    def interconnects(self) -> tuple[Interconnect, ...]:
+        """What the network can have been, if the log says."""
+        names = " ".join(self.networks_used).lower()
+        if "libfabric" in names and self.providers & {"tcp", "sockets"}:
+            return ("ethernet",)
+        return next((kinds for mark, kinds in _NETWORKS.items() if mark in names), ())
+
+    @property
+    def transport(self) -> Transport:
+        if self.interconnects == ("ethernet",):
+            return "socket"
+        if self.interconnects == ("efa",):
+            return "rdma" if self.providers or self.gpu_direct else "unknown"
+        return "rdma" if self.interconnects or self.gpu_direct else "unknown"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "collective": self.collective,
+            "ranks": self.ranks,
+            "hosts": self.hosts,
+            "gpu": self.gpu,
+            "peak_busbw": self.peak_busbw,
+            "large_busbw": self.largest and min(self.largest.busbw),
+            "average_busbw": self.average_busbw,
+            "transport": self.transport,
+            "gpu_direct": self.gpu_direct,
+            "complete": self.complete,
+            "wrong_values": self.wrong_values,
+            "rows": [{"size": row.size, "busbw": list(row.busbw)} for row in self.rows],
+        }
+
+
+def parse_nccl_log(text: str) -> list[Run]:
+    """Every run in the text, which may be none. Lines that belong to no run are passed over."""
+    reader = _Reader()
+    for line in _COLOR.sub("", text).splitlines():
+        reader.read(_LAUNCHER_TAG.sub("", line).strip())
+    runs = [run for run in reader.runs if run != Run()]
+    for run in runs:
+        run.collective = run.collective or _infer_collective(run)
+    return runs
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.runs = [Run()]
+        self._stage = -1
+        self._columns: Sequence[str] = _USUAL_COLUMNS
+        self._hosts: set[str] = set()
+        self._broken_row = ""
+
+    @property
+    def _run(self) -> Run:
+        return self.runs[-1]
+
+    def read(self, line: str) -> None:
+        if debug := _DEBUG.search(line):
+            self._read_debug(line[debug.end() :])
+            # A row is printed in pieces, and a debug line can land between two of them.
+            before = _without_host(line[: debug.start()], self._hosts)
+            if _ROW.match(joined := f"{self._broken_row} {before}".strip()):
+                self._broken_row = joined
+        elif line:
+            line, self._broken_row = f"{self._broken_row} {line}".strip(), ""
+            self._read_output(line)
+
+    def _read_output(self, line: str) -> None:
+        if _CRASH.search(line):
+            self._run.crash = self._run.crash or line
+        elif start := _START.match(line):
+            self._start(start[1], start[2], line)
+        elif rank := _RANK.match(line):
+            self._open_run()
+            self._run.placement[int(rank[1])] = rank[2]
+            self._run.gpu = self._run.gpu or rank[3]
+            self._hosts.add(rank[2])
+        elif _ROW.match(line):
+            self._open_run()
+            self._read_row(line)
+        elif bounds := _BOUNDS.search(line):
+            self._run.out_of_bounds = max(int(bounds[1]), int(bounds[2] == "FAILED"))
+        elif average := _AVERAGE.search(line):
+            self._run.average_busbw = _number(average[1])
+        elif line.startswith("#") and "busbw" in line.split():
+            self._columns = _measure_columns(line.split())
+
+    def _start(self, heading: str, word: str, line: str) -> None:
+        """Up to three lines open a run, in a fixed order. One out of order opens the next."""
+        stage = _START_ORDER.index(heading)
+        if stage <= self._stage or self._run.placement or self._run.rows:
+            self.runs.append(Run())
+        self._stage = stage
+        if heading == "Collective test starting:":
+            self._run.collective = word.partition("_perf")[0]
+        self._run.validated = not re.search(r"validation: 0\b", line)
+
+    def _open_run(self) -> None:
+        """Results after a footer are another run's, even if its heading was cut away."""
+        if self._run.average_busbw is not None:
+            self.runs.append(Run())
+
+    def _read_row(self, line: str) -> None:
+        if row := _row(_TIMESTAMP.sub("", line).split(), self._columns):
+            self._run.rows.append(row)
+        else:
+            self._run.unreadable_rows += 1
+
+    def _read_debug(self, message: str) -> None:
+        if channel := _CHANNEL.search(message):
+            self._run.channels.add(channel[1] or "")
+            self._run.gpu_direct |= "/GDRDMA" in channel[0]
+        elif network := _NETWORK.match(message):
+            self._run.networks.add(network[1])
+        elif provider := _PROVIDER.search(message):
+            self._run.providers.add(provider[1].lower())
+
+
+def _without_host(text: str, hosts: Collection[str]) -> str:
+    """The host name that opens a debug line follows the interrupted text with no space."""
+    head, _, last = text.rpartition(" ")
+    glued = next((last[:cut] for cut in range(min(len(last), 32)) if last[cut:] in hosts), "")
+    return f"{head} {glued}"
+
+
+def _measure_columns(header: list[str]) -> list[str]:
+    """The header from the first time column on: the part that every row fills."""
+    first = max(header.index("busbw") - 2, 0)
+    return [column for column in header[first:] if column != "timestamp"]
+
+
+def _row(cells: Sequence[str], columns: Sequence[str]) -> Row | None:
+    """Cells are matched to columns from the right, since some rows leave `redop` blank."""
+    if not 3 <= len(cells) - len(columns) <= 5:
+        return None
+    measures = list(zip(columns, cells[-len(columns) :], strict=True))
+
+    def values(name: str) -> list[float | None]:
+        return [_number(cell) for column, cell in measures if column == name]
+
+    algbw, busbw = (tuple(filter(_is_given, values(name))) for name in ("algbw", "busbw"))
+    if not busbw or len(algbw) != len(busbw):
+        return None
+    return Row(int(cells[0]), algbw, busbw, int(sum(filter(None, values("#wrong")))))
+
+
+def _is_given(value: float | None) -> TypeGuard[float]:
+    return value is not None
+
+
+def _number(cell: str) -> float | None:
+    return float(cell) if _NUMBER.fullmatch(cell) else None
+
+
+def _infer_collective(run: Run) -> str | None:
+    """Older logs do not name it, but only all_reduce has busbw = algbw * 2(n-1)/n."""
+    row = run.largest
+    if row is None or run.ranks < 2 or not row.algbw[0]:
+        return None
+    factor = row.busbw[0] / row.algbw[0]
+    return "all_reduce" if abs(factor - 2 * (run.ranks - 1) / run.ranks) < 0.05 else None

@@ -1,0 +1,134 @@
+"""Each node's own NCCL, Gloo, UCX and libfabric settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from ipaddress import IPv4Network
+
+from provisioner.fabric.topology import Fabric
+from provisioner.models import Interconnect
+
+Env = dict[str, str]
+
+_NCCL_MAX_HCAS = 32
+_NCCL_SUBNET_PREFIX = 24
+_GOOGLE_ROCE = {"NCCL_CROSS_NIC": "0", "NCCL_IB_TC": "52", "NCCL_IB_FIFO_TC": "84"}
+
+
+def environment(fabric: Fabric) -> dict[int, Env]:
+    """Settings by rank. Raises `NodeError` if the nodes share no network."""
+    specific = _BY_INTERCONNECT[fabric.interconnect]
+    return {
+        rank: _control(fabric, rank) | (specific(fabric, rank) if fabric.ends(rank) else {})
+        for rank in fabric.nodes
+    }
+
+
+def _control(fabric: Fabric, rank: int) -> Env:
+    interface = str(fabric.control[rank].interface)
+    return {
+        "NCCL_SOCKET_IFNAME": _exactly([interface]),
+        "GLOO_SOCKET_IFNAME": interface,
+        "OMPI_MCA_btl_tcp_if_include": interface,
+        "UCX_NET_DEVICES": interface,
+    }
+
+
+def _ethernet(fabric: Fabric, rank: int) -> Env:
+    """NCCL's sockets need one network for all pairs, so only a fleet of two can use its cable."""
+    host = fabric.hosts[rank]
+    use_cable = len(fabric.nodes) == 2 and not (host.private_ip or host.network)
+    ends = fabric.ends(rank) if use_cable else [fabric.control[rank]]
+    env = {
+        "NCCL_SOCKET_IFNAME": _exactly(end.interface for end in ends),
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_NET": "Socket",
+        "UCX_TLS": "tcp,cuda_copy,cuda_ipc",
+        "FI_PROVIDER": "tcp",
+        "FI_TCP_IFACE": str(ends[0].interface),
+    }
+    if all(network.gbps >= 100 for network in fabric.networks):
+        env |= {"NCCL_SOCKET_NTHREADS": "4", "NCCL_NSOCKS_PERTHREAD": "4"}
+    return env
+
+
+def _verbs(fabric: Fabric, rank: int) -> Env:
+    """The GID index stays unset: it can differ between devices, and NCCL 2.21 finds it."""
+    ports = [end.rdma_name for end in fabric.ends(rank)][:_NCCL_MAX_HCAS]
+    env = {"NCCL_IB_HCA": _exactly(ports)}
+    if fabric.topology == "switched" or len(fabric.nodes) == 2:
+        return env | {"UCX_NET_DEVICES": ",".join(ports)}
+    return env
+
+
+def _roce(fabric: Fabric, rank: int) -> Env:
+    env = _verbs(fabric, rank)
+    if "gib" in fabric.nodes[rank].plugins:
+        return {"NCCL_NET": "gIB"} | _GOOGLE_ROCE | _plugin(fabric, rank, "gib") | env
+    if fabric.topology == "switched" or len(fabric.nodes) == 2:
+        return env
+    # On cables each device leads to one peer, and NCCL must pick the device by that peer's subnet.
+    env |= {
+        "NCCL_IB_SUBNET_AWARE_ROUTING": "1",
+        "NCCL_IB_MERGE_NICS": "0",
+        "NCCL_NET_PLUGIN": "none",
+    }
+    prefix = max(IPv4Network(end.subnet).prefixlen for end in fabric.ends(rank))
+    if prefix != _NCCL_SUBNET_PREFIX:
+        env["NCCL_IB_SUBNET_PREFIX_LEN"] = str(prefix)
+    return env
+
+
+def _efa(fabric: Fabric, rank: int) -> Env:
+    """Recent stacks need neither setting. Old ones fall back to TCP or to copies without them."""
+    promised = fabric.hosts[rank].promised
+    env = {"FI_PROVIDER": "efa"}
+    if promised and promised.name.startswith(("p4", "p5")):
+        env["FI_EFA_USE_DEVICE_RDMA"] = "1"
+    return env
+
+
+def _tcpx(fabric: Fabric, rank: int) -> Env:
+    return _plugin(fabric, rank, "tcpx") | {
+        "NCCL_GPUDIRECTTCPX_SOCKET_IFNAME": _interfaces(fabric, rank),
+        "NCCL_GPUDIRECTTCPX_CTRL_DEV": str(fabric.control[rank].interface),
+    }
+
+
+def _tcpxo(fabric: Fabric, rank: int) -> Env:
+    return _plugin(fabric, rank, "tcpxo") | {
+        "NCCL_FASTRAK_IFNAME": _interfaces(fabric, rank),
+        "NCCL_FASTRAK_CTRL_DEV": str(fabric.control[rank].interface),
+        "NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY": "/dev/aperture_devices",
+    }
+
+
+def _plugin(fabric: Fabric, rank: int, name: str) -> Env:
+    """The tuning that the image ships with its plugin, less its guess at the control interface."""
+    node = fabric.nodes[rank]
+    env = dict(node.plugins.get(name, {}))
+    env.pop("NCCL_SOCKET_IFNAME", None)
+    if "LD_LIBRARY_PATH" in env and node.library_path:
+        env["LD_LIBRARY_PATH"] += f":{node.library_path}"
+    return env
+
+
+def _interfaces(fabric: Fabric, rank: int) -> str:
+    """In the node's own order, which is how these plugins match interfaces to GPUs."""
+    used = {end.interface for end in fabric.ends(rank)}
+    return ",".join(nic.name for nic in fabric.nodes[rank].nics if nic.name in used)
+
+
+def _exactly(names: Iterable[str | None]) -> str:
+    """Without the leading `=`, NCCL matches by prefix, and mlx5_1 takes mlx5_10 too."""
+    return "=" + ",".join(map(str, names))
+
+
+_BY_INTERCONNECT: dict[Interconnect, Callable[[Fabric, int], Env]] = {
+    "ethernet": _ethernet,
+    "infiniband": _verbs,
+    "roce": _roce,
+    "efa": _efa,
+    "tcpx": _tcpx,
+    "tcpxo": _tcpxo,
+}

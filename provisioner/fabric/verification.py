@@ -1,0 +1,162 @@
+"""The outcome of a proof."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from provisioner.fabric.nccl_log import Run
+    from provisioner.fabric.topology import Fabric
+
+Verdict = Literal["pass", "fail", "undecided"]
+Status = Literal["pass", "fail", "undecided", "skipped"]
+
+_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A node (one rank), or the path between two."""
+
+    ranks: tuple[int, ...]
+    reason: str
+
+    def __str__(self) -> str:
+        kind = "node" if len(self.ranks) == 1 else "link"
+        return f"{kind} {'-'.join(map(str, self.ranks))}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Check:
+    """`skipped` does not apply here. `undecided` applies, but could not be carried out."""
+
+    name: str
+    status: Status
+    detail: str
+    suspects: tuple[Suspect, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, suspects: Sequence[Suspect], *, otherwise: str) -> Check:
+        """A failure if there are suspects, else a pass whose detail is `otherwise`."""
+        if not suspects:
+            return cls(name, "pass", otherwise)
+        return cls(name, "fail", f"{counted(len(suspects), 'suspect')}", tuple(suspects))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The bandwidth of one link in one direction. Without a result, `gbps` is 0."""
+
+    source: int
+    target: int
+    network: str
+    tool: str
+    gbps: float
+    slow: bool
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    checks: tuple[Check, ...]
+    measurements: tuple[Measurement, ...] = ()
+    runs: tuple[Run, ...] = ()
+    floor: float | None = None
+    """The bus bandwidth that its runs were held to."""
+
+    @property
+    def failed(self) -> bool:
+        return any(check.status == "fail" for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`subject` is the fleet's name. `fabric` is None for a log, or if a node gave no facts."""
+
+    subject: str
+    layers: tuple[Layer, ...]
+    ranks: tuple[int, ...] = ()
+    fabric: Fabric | None = None
+
+    @property
+    def checks(self) -> list[Check]:
+        return [check for layer in self.layers for check in layer.checks]
+
+    @property
+    def verdict(self) -> Verdict:
+        statuses = {check.status for check in self.checks}
+        return "fail" if "fail" in statuses else "undecided" if "undecided" in statuses else "pass"
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        return [suspect for check in self.checks for suspect in check.suspects]
+
+    @property
+    def blamed_nodes(self) -> list[int]:
+        """The ranks that are worth replacing.
+
+        A fault that every node has comes from the image or the offer, so it blames none.
+        """
+        blamed: set[int] = set()
+        for check in self.checks:
+            nodes = {suspect.ranks[0] for suspect in check.suspects if len(suspect.ranks) == 1}
+            if len(self.ranks) == 1 or len(nodes) < len(self.ranks):
+                blamed |= nodes
+        return sorted(blamed)
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [measurement for layer in self.layers for measurement in layer.measurements]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for layer in self.layers for run in layer.runs]
+
+    def summary(self) -> str:
+        """The verdict, and each check that stands in the way of a pass."""
+        outcome = {"pass": "passed", "fail": "failed", "undecided": "is undecided"}[self.verdict]
+        lines = [f"The proof of {self.subject} {outcome}."]
+        for check in self.checks:
+            if check.status in ("fail", "undecided"):
+                lines.append(f"  {check.name} ({check.status}): {check.detail}")
+                lines += [f"    {suspect}" for suspect in check.suspects[:_SHOWN]]
+                if len(check.suspects) > _SHOWN:
+                    lines.append(f"    and {len(check.suspects) - _SHOWN} more")
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "suspects": [{"ranks": list(s.ranks), "reason": s.reason} for s in self.suspects],
+            "blamed_nodes": self.blamed_nodes,
+            "checks": [
+                {"layer": layer.name, "name": c.name, "status": c.status, "detail": c.detail}
+                for layer in self.layers
+                for c in layer.checks
+            ],
+            "measurements": [asdict(measurement) for measurement in self.measurements],
+            "runs": [run.to_json() for run in self.runs],
+        }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def named(ranks: Iterable[int]) -> str:
+    """Ranks for a sentence, with runs folded: "ranks 0-5, 7"."""
+    spans: list[list[int]] = []
+    ordered = sorted(ranks)
+    for rank in ordered:
+        if spans and spans[-1][-1] == rank - 1:
+            spans[-1].append(rank)
+        else:
+            spans.append([rank])
+    parts = [f"{s[0]}-{s[-1]}" if len(s) > 2 else ", ".join(map(str, s)) for s in spans]
+    return f"rank{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"
+
+
+def gbps(value: float) -> str:
+    return f"{value * 1000:.0f} Mb/s" if value < 1 else f"{round(value, 1):g} Gb/s"
