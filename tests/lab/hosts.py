@@ -1,0 +1,107 @@
+"""A machine that can be logged in to."""
+
+import ipaddress
+import json
+
+from tests.lab.machine import PATH, Machine
+
+_SSHD_CONFIG = f"""
+HostKey /etc/ssh/lab_host_key
+AuthorizedKeysFile /etc/ssh/lab_authorized_keys .ssh/authorized_keys
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+UsePAM no
+StrictModes no
+PrintMotd no
+PrintLastLog no
+PidFile /run/sshd.pid
+SetEnv PATH={PATH} LANG=C.UTF-8
+"""
+_EMPTY_GID = ":".join(["0000"] * 8)
+_LINK_LOCAL_GID = "fe80:0000:0000:0000:0200:00ff:fe00:0001"
+
+
+class Host(Machine):
+    address = None
+    """On the management network."""
+    management = None
+    """The `Link` to the management switch."""
+
+    def start_sshd(self, public_keys):
+        self.write(
+            {
+                "/etc/ssh/sshd_config": _SSHD_CONFIG,
+                "/etc/ssh/lab_authorized_keys": "\n".join(public_keys) + "\n",
+            }
+        )
+        self.change_host_key()
+        self.sh(
+            """
+            mkdir -p /run/sshd
+            /usr/sbin/sshd -E /var/log/sshd.log
+            timeout 60 sh -c 'until [ -s /run/sshd.pid ]; do sleep 0.01; done'
+            """
+        )
+
+    def change_host_key(self):
+        """As a reinstall does. sshd reads the key anew for each connection."""
+        self.sh("rm -f $1 $1.pub; ssh-keygen -q -t ed25519 -N '' -f $1", "/etc/ssh/lab_host_key")
+
+    def hang(self):
+        """From now on, connections are accepted and never answered."""
+        self.sh("kill -STOP $(cat /run/sshd.pid)")
+
+    def logins(self):
+        return self.read("/var/log/sshd.log").count("Accepted publickey")
+
+    def network_settings(self):
+        return self.sh("ip addr; ip route show table all; ip rule; ls -lR /etc/netplan 2>&1 || :")
+
+    def add_rdma(
+        self,
+        device,
+        netdev=None,
+        *,
+        link_layer="Ethernet",
+        gbps=200,
+        active=True,
+        driver="mlx5_core",
+        files=None,
+    ):
+        """Add a one-port device to sysfs. `files` adds or replaces paths below its folder.
+
+        A RoCE device's GIDs follow from its netdev's address, so give the netdev that first.
+        """
+        port = {
+            "link_layer": link_layer,
+            "state": "4: ACTIVE" if active else "1: DOWN",
+            "phys_state": "5: LinkUp" if active else "3: Disabled",
+            "rate": f"{gbps} Gb/sec (4X HDR)",
+            "gids/0": _LINK_LOCAL_GID,
+            "counters/symbol_error": 0,
+            "counters/link_downed": 0,
+            "counters/port_rcv_errors": 0,
+        }
+        if netdev and link_layer == "Ethernet":
+            port |= self._roce_gids(netdev)
+        tree = {f"ports/1/{path}": value for path, value in port.items()} | (files or {})
+        folder = f"/sys/class/infiniband/{device}"
+        self.write({f"{folder}/{path}": f"{value}\n" for path, value in tree.items()})
+        self.sh(
+            'mkdir -p "$1/device/net/$2" "/run/lab/drivers/$3"\n'
+            'ln -sfn "/run/lab/drivers/$3" "$1/device/driver"',
+            *(folder, netdev or "", driver),
+        )
+
+    def _roce_gids(self, netdev):
+        [link] = json.loads(self.sh('ip -j addr show dev "$1"', netdev))
+        addresses = [a["local"] for a in link["addr_info"] if a["family"] == "inet"]
+        wrapped = [0xFFFF << 32 | int(ipaddress.IPv4Address(address)) for address in addresses]
+        gids = [_LINK_LOCAL_GID, *(ipaddress.IPv6Address(number).exploded for number in wrapped)]
+        slots = [(gid, kind) for gid in gids for kind in ("IB/RoCE v1", "RoCE v2")]
+        files = {f"gids/{index}": _EMPTY_GID for index in range(8)}
+        for index, (gid, kind) in enumerate(slots):
+            files[f"gids/{index}"] = gid
+            files[f"gid_attrs/types/{index}"] = kind
+            files[f"gid_attrs/ndevs/{index}"] = netdev
+        return files
