@@ -162,7 +162,8 @@ class _Job:
 
     def _read(self, line: Line) -> None:
         if not line.text.startswith(self._marker):
-            return self._on_output(line)
+            self._on_output(line)
+            return
         _, address, script = line.text.split(maxsplit=2)
         node = self._nodes[address]
         daemon = Command.shell(_PRELUDE + _DAEMON, script, env=self._env(node))

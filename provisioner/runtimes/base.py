@@ -1,0 +1,111 @@
+"""What the code that starts a runtime needs to know about it."""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from provisioner.models import Model
+from provisioner.roster import Host
+
+HEAD = "head"
+WORKER = "worker"
+Env = dict[str, str]
+
+
+class Survey(Model):
+    """The answer of on_node/survey.py."""
+
+    python: str
+    python_version: str
+    packages: dict[str, str]
+    folder: str
+    has_traces: bool
+    running: tuple[str, ...]
+    ports: dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class Node:
+    host: Host
+    address: str
+    cpus: int
+    gpus: int
+    env: Env = field(repr=False)
+    """Its own fabric settings, under the fleet file's `env`."""
+    survey: Survey
+
+    @property
+    def rank(self) -> int:
+        return self.host.rank
+
+
+class Session(Model):
+    """One life of a runtime's head, as it is kept in the fleet's folder."""
+
+    head_id: str
+    address: str
+    ports: dict[str, int]
+    """The head's: `main`, and those of whatever else it serves."""
+    python: str
+    workers_per_node: int | None
+    ucx: bool = False
+    folder: str
+    """The head's private folder."""
+    proven: dict[str, str]
+    """The address of each host, by id, that has passed the proof."""
+
+
+@dataclass(frozen=True)
+class Daemon:
+    name: str
+    argv: Sequence[str]
+    ready: str
+    """What its log says once it is ready, `times` times."""
+    times: int = 1
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+class Runtime(ABC):
+    """Ray or Dask. The methods only describe what to run."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    package: ClassVar[str]
+    install: ClassVar[str]
+    optional_packages: ClassVar[tuple[str, ...]]
+    ports: ClassVar[Mapping[str, int]]
+    """Where the search for each of the head's ports begins."""
+    tunnelled: ClassVar[tuple[str, ...]]
+    """Those of its ports that are of use outside the fleet."""
+    logs: ClassVar[tuple[str, ...]] = ()
+    """Where else, in a node's folder, the cause of a failure may be."""
+    clean_up: ClassVar[str] = ""
+    """Shell that removes what the daemons marked "$mark" left outside their folder."""
+
+    @abstractmethod
+    def new_secrets(self) -> dict[str, str]:
+        """The private files, by name, that every node and every client needs."""
+
+    @abstractmethod
+    def client_env(self, session: Session, folder: str) -> Env:
+        """What connects a program on a node to the head. The secrets are in `folder`."""
+
+    @abstractmethod
+    def tunnel_env(self, session: Session, folder: str, host: str) -> Env:
+        """The same for a program outside the fleet, which finds the head's ports at `host`."""
+
+    @abstractmethod
+    def head(self, session: Session, node: Node) -> Daemon: ...
+
+    @abstractmethod
+    def worker(self, session: Session, node: Node) -> Daemon | None:
+        """None where the head does a worker's work too."""
+
+    def uses_ucx(self, nodes: Sequence[Node]) -> bool:
+        return False
+
+
+def env_file(env: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())

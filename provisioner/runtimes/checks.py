@@ -1,0 +1,44 @@
+"""What must hold on every node before a runtime is started on any."""
+
+import ipaddress
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from provisioner.errors import NodeError
+from provisioner.runtimes.base import Node, Runtime
+
+
+def require_private_addresses(nodes: Sequence[Node]) -> None:
+    """A public range is accepted only where the cloud or the user named it as the cluster's own."""
+    for node in nodes:
+        chosen = node.host.private_ip or node.host.network
+        if ipaddress.ip_address(node.address).is_global and not chosen:
+            raise NodeError(
+                f"The nodes share only a public network: rank {node.rank} is {node.address} there. "
+                "If a firewall guards it, name it with `network` under `ssh_config`."
+            )
+
+
+def require_one_version(runtime: Runtime, nodes: Sequence[Node]) -> None:
+    if lacking := [node for node in nodes if runtime.package not in node.survey.packages]:
+        python = lacking[0].survey.python
+        install = shlex.join([python, "-m", "pip", "install", runtime.install])
+        raise NodeError(
+            f"{runtime.title} is not installed for {python} on {_ranks(lacking)}. Name another "
+            f"environment with --python, or install it there: {install}"
+        )
+    by_version = defaultdict(list)
+    for node in nodes:
+        python = node.survey.python_version.rpartition(".")[0]
+        by_version[f"{node.survey.packages[runtime.package]} on Python {python}"].append(node)
+    if len(by_version) > 1:
+        found = "".join(
+            f"\n  {_ranks(having)}: {version}" for version, having in by_version.items()
+        )
+        raise NodeError(f"{runtime.title} needs the same versions on every node.{found}")
+
+
+def _ranks(nodes: Iterable[Node]) -> str:
+    ranks = [str(node.rank) for node in nodes]
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)}"

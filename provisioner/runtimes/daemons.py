@@ -1,0 +1,140 @@
+"""A runtime's processes on the nodes: finding, launching and ending them.
+
+Every process inherits a mark in its environment that names the runtime, the fleet, the rank and
+the daemon. That is how we tell ours from anyone else's; a process id could have been reused.
+"""
+
+import hashlib
+import textwrap
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NoReturn
+
+from provisioner.errors import NodeError
+from provisioner.remote import Command, Remote, Result, require_ok
+from provisioner.runtimes import on_node
+from provisioner.runtimes.base import Daemon, Env, Node, Runtime, Survey
+
+SLACK_SECONDS = 60
+"""What a script gets beyond its own deadline, to start up and to report."""
+
+_PARENTS = ("/tmp", "/var/tmp", "/dev/shm")
+_MOST_LOGS_SHOWN = 5
+
+_END = """
+mark=$1
+ours() { grep -lsF "PROVISIONER_RUNTIME=$mark" /proc/[0-9]*/environ | cut -d/ -f3; }
+kill -s TERM $(ours) 2>/dev/null
+tenths=0
+while left=$(ours); [ -n "$left" ]; do
+  [ $tenths -lt 30 ] || kill -s KILL $left 2>/dev/null
+  [ $tenths -lt 200 ] || { echo "These processes will not end:" $left >&2; exit 1; }
+  tenths=$((tenths + 1))
+  sleep 0.1
+done
+"""
+# Each rank has a folder of its own inside the fleet's, which goes with the last of them.
+_REMOVE_FOLDER = """
+fleet=$2 rank=$3; shift 3
+for parent; do
+  [ -O "$parent/$fleet" ] && [ ! -L "$parent/$fleet" ] || continue
+  rm -rf "${parent:?}/$fleet/$rank"
+  ls "$parent/$fleet"/*/env >/dev/null 2>&1 || rm -rf "${parent:?}/$fleet"
+done
+"""
+_TAIL = """
+cd "$1" && shift && for log; do
+  [ ! -s "$log" ] || { echo "$log:"; grep . "$log" | tail -n 20 | cut -c -400 | sed 's/^/  /'; }
+done
+"""
+
+
+class Daemons:
+    def __init__(
+        self, remote: Remote, runtime: Runtime, cancel: threading.Event | None = None
+    ) -> None:
+        self._remote = remote
+        self._runtime = runtime
+        self._cancel = cancel
+        # Short, because Ray's sockets go below it and a socket's path ends at 107 bytes.
+        digest = hashlib.sha256(remote.roster.id.encode()).hexdigest()[:8]
+        self._key = f"provisioner-{runtime.name}-{digest}"
+
+    def survey(self, python: str, ports: Mapping[str, Sequence[int]]) -> dict[int, Survey]:
+        """Of every node. The head also reports the first free one of each list of `ports`."""
+        roster, commands = self._remote.roster, {}
+        for host in roster.hosts:
+            request = {
+                "parents": _PARENTS,
+                "folder": f"{self._key}/{host.rank}",
+                "mark": f"PROVISIONER_RUNTIME={self._mark(host.rank)}",
+                "packages": [self._runtime.package, *self._runtime.optional_packages],
+                "ports": ports if host == roster.hosts[0] else {},
+            }
+            commands[host.rank] = on_node.script("survey", python, request, roster.env, 120)
+        results = self._remote.run(commands, cancel=self._cancel)
+        require_ok(results, f"start {self._runtime.title}")
+        return {rank: Survey(**on_node.answer(result)) for rank, result in results.items()}
+
+    def launch(
+        self, launches: Sequence[tuple[Node, Daemon, Env, Mapping[str, str]]], timeout: float
+    ) -> None:
+        """Start each node's daemon, with that environment and those files, all at once."""
+        commands = {}
+        for node, daemon, env, files in launches:
+            ours = {
+                "PROVISIONER_RUNTIME": self._mark(node.rank, daemon.name),
+                "SPT_NOENV": "1",  # or setting a process title wipes the mark
+                "PYTHONUNBUFFERED": "1",
+            }
+            request = vars(daemon) | {"env": {**daemon.env, **ours}, "files": files}
+            request |= {"folder": node.survey.folder, "timeout": timeout}
+            commands[node.rank] = on_node.script(
+                "launch", node.survey.python, request, env, timeout + SLACK_SECONDS
+            )
+        results = self._remote.run(commands, fail_fast=True, cancel=self._cancel)
+        faults = {
+            rank: _reason(result)
+            for rank, result in results.items()
+            if not result.ok and result.outcome != "stopped"
+        }
+        if faults:
+            self.blame([node for node, *_ in launches], faults)
+
+    def blame(self, nodes: Sequence[Node], faults: Mapping[int, str]) -> NoReturn:
+        """Raise a `NodeError` that names each faulty node, with the tail of its logs."""
+        faulty = [node for node in nodes if node.rank in faults]
+        logs = ("head.log", "worker.log", *self._runtime.logs)
+        tails = self._remote.run(
+            {
+                node.rank: Command.shell(_TAIL, node.survey.folder, *logs, timeout=30)
+                for node in faulty[:_MOST_LOGS_SHOWN]
+            },
+            cancel=self._cancel,
+        )
+        lines = [f"{self._runtime.title} is not ready."]
+        for node in faulty:
+            lines.append(f"  rank {node.rank} ({node.host.name}): {faults[node.rank]}")
+            if node.rank in tails and (tail := tails[node.rank].stdout.rstrip()):
+                lines.append(textwrap.indent(tail, "    "))
+        raise NodeError("\n".join(lines))
+
+    def end(self, ranks: Iterable[int], *, spare_head_of: int | None = None) -> dict[int, Result]:
+        """End these ranks' daemons and remove their files. Of one rank, end just the worker."""
+        everything = _END + self._runtime.clean_up + _REMOVE_FOLDER
+        commands = {
+            rank: Command.shell(_END, self._mark(rank, "worker"), timeout=120)
+            if rank == spare_head_of
+            else Command.shell(
+                everything, self._mark(rank), self._key, str(rank), *_PARENTS, timeout=120
+            )
+            for rank in ranks
+        }
+        return self._remote.run(commands, cancel=self._cancel)
+
+    def _mark(self, rank: int, daemon: str = "") -> str:
+        return f"{self._key}/{rank}/{daemon}"
+
+
+def _reason(result: Result) -> str:
+    return result.stderr.strip() or result.summary

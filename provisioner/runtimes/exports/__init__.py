@@ -1,0 +1,49 @@
+"""A fleet in the formats of other tools."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from inspect import signature
+from typing import Any
+
+from provisioner.errors import InputError, NodeError
+from provisioner.remote import Remote
+from provisioner.runtimes.exports import inventories, slurm, workloads
+from provisioner.runtimes.exports.nodes import describe
+
+_WORKLOADS: dict[str, Callable[..., str]] = {
+    "mpijob": workloads.mpijob,
+    "volcano": workloads.volcano,
+    "vllm": workloads.vllm,
+}
+FORMATS = ("ssh-config", "hostfile", "ansible", "prometheus", "slurm", *_WORKLOADS)
+
+
+def export(remote: Remote, format: str, **options: Any) -> dict[str, str]:
+    """The texts of a format's files, by file name. Only the Kubernetes formats have options."""
+    _check(format, options)
+    roster = remote.roster
+    if not roster.hosts:
+        raise NodeError(f"{roster.name} has no running node.")
+    match format:
+        case "ssh-config":
+            return {"ssh_config": inventories.ssh_config(roster)}
+        case "ansible":
+            return {"inventory.yaml": inventories.ansible(roster)}
+        case "hostfile":
+            return {"hostfile": inventories.hostfile(describe(remote))}
+        case "prometheus":
+            return {"targets.json": inventories.prometheus(roster.name, describe(remote))}
+        case "slurm":
+            return slurm.slurm(roster.name, describe(remote))
+    return {f"{format}.yaml": _WORKLOADS[format](roster.name, describe(remote), **options)}
+
+
+def _check(format: str, options: dict[str, Any]) -> None:
+    if format not in FORMATS:
+        close = get_close_matches(format, FORMATS, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(FORMATS)}."
+        raise InputError(f"{format!r} is not a format. {hint}")
+    parameters = signature(_WORKLOADS[format]).parameters if format in _WORKLOADS else {}
+    for option in options:
+        if option not in parameters:
+            raise InputError(f"{format} takes no {option.replace('_', '-')}.")

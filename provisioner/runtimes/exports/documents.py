@@ -1,0 +1,32 @@
+"""Writing YAML for Kubernetes and Ansible."""
+
+import io
+from collections.abc import Mapping, Sequence
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.resolver import VersionedResolver
+
+
+class _Resolver(VersionedResolver):
+    processing_version = (1, 1)  # what both of them read, and there a bare `no` is not text
+
+
+class _Representer(RoundTripRepresenter):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> object:
+        style = "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
+def to_yaml(notes: Sequence[str], *documents: Mapping[str, object]) -> str:
+    yaml = YAML()
+    yaml.Representer, yaml.Resolver, yaml.width = _Representer, _Resolver, 10_000
+    text = io.StringIO()
+    yaml.dump_all(documents, text)
+    return "".join(f"# {note}\n" for note in notes) + text.getvalue()

@@ -1,0 +1,90 @@
+"""A node's address and hardware, as its offer promised them or as the node reports them."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from provisioner.fabric import Fabric, discover
+from provisioner.models import InstanceType, Interconnect
+from provisioner.remote import Remote
+from provisioner.roster import Host
+
+_LONGEST_SLUG = 32  # leaves room, in a DNS label, for what Kubernetes operators append
+_MB_PER_PROMISED_GB = 950  # clouds count in GB or GiB, and before the kernel has taken its part
+
+
+@dataclass(frozen=True)
+class Node:
+    rank: int
+    alias: str
+    """What every export calls it."""
+    hostname: str | None
+    """What it calls itself, if it was asked."""
+    address: str
+    cpus: int
+    memory_mb: int
+    gpus: int
+    gpu_vendor: str
+    interconnect: Interconnect
+    fabric_ports: int
+    switches: tuple[str, ...]
+
+
+def describe(remote: Remote) -> list[Node]:
+    """A cloud fleet is not contacted, so it exports even when it is simulated or out of reach."""
+    fleet, hosts = remote.roster.name, remote.roster.hosts
+    promised = [
+        _promised(fleet, host, host.promised, host.private_ip)
+        for host in hosts
+        if host.promised and host.private_ip and host.command_prefix is None
+    ]
+    if len(promised) == len(hosts):
+        return promised
+    fabric = discover(remote)
+    return [_discovered(fleet, host, fabric) for host in hosts]
+
+
+def slug(fleet: str) -> str:
+    """The name as a DNS label. Names that differ only in what a label cannot hold stay apart."""
+    if re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", fleet) and len(fleet) <= _LONGEST_SLUG:
+        return fleet
+    stem = re.sub(r"[^a-z0-9]+", "-", fleet.lower()).lstrip("0123456789-")
+    digest = hashlib.sha256(fleet.encode()).hexdigest()[:5]
+    return f"{stem[: _LONGEST_SLUG - 6].rstrip('-') or 'fleet'}-{digest}"
+
+
+def alias(fleet: str, rank: int) -> str:
+    return f"{slug(fleet)}-{rank}"
+
+
+def _promised(fleet: str, host: Host, offer: InstanceType, address: str) -> Node:
+    return Node(
+        rank=host.rank,
+        alias=alias(fleet, host.rank),
+        hostname=None,
+        address=address,
+        cpus=offer.cpus,
+        memory_mb=int(offer.memory_gb * _MB_PER_PROMISED_GB),
+        gpus=offer.gpu.count if offer.gpu else 0,
+        gpu_vendor=offer.gpu.vendor if offer.gpu else "nvidia",
+        interconnect=offer.interconnect,
+        fabric_ports=offer.fabric_ports,
+        switches=host.topology,
+    )
+
+
+def _discovered(fleet: str, host: Host, fabric: Fabric) -> Node:
+    facts = fabric.nodes[host.rank]
+    return Node(
+        rank=host.rank,
+        alias=alias(fleet, host.rank),
+        hostname=facts.hostname,
+        address=str(fabric.control[host.rank].address),
+        cpus=facts.cpus,
+        memory_mb=facts.memory_mb,
+        gpus=len(facts.gpus),
+        gpu_vendor="nvidia",
+        interconnect=fabric.interconnect,
+        fabric_ports=len(fabric.ends(host.rank)),
+        switches=host.topology,
+    )

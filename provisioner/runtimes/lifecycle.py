@@ -1,0 +1,64 @@
+"""Starting and stopping Ray or Dask on a fleet."""
+
+import threading
+from collections.abc import Callable
+
+from provisioner.errors import InputError, NodeError
+from provisioner.models import Model
+from provisioner.remote import Remote, require_ok
+from provisioner.runtimes.base import Runtime
+from provisioner.runtimes.connecting import instructions
+from provisioner.runtimes.daemons import Daemons
+from provisioner.runtimes.dask import Dask
+from provisioner.runtimes.ray import Ray
+from provisioner.runtimes.records import Record
+from provisioner.runtimes.starting import Start
+from provisioner.spec import RuntimeSpec
+
+RUNTIMES: dict[str, Runtime] = {runtime.name: runtime for runtime in (Ray(), Dask())}
+
+
+class RunningRuntime(Model):
+    runtime: str
+    address: str
+    """The head's host and port, on the fleet's private network."""
+    ranks: tuple[int, ...]
+    joined: tuple[int, ...]
+    """The ranks that this start added. Empty if it changed nothing."""
+    instructions: str
+
+
+def start(
+    remote: Remote,
+    spec: RuntimeSpec,
+    *,
+    on_progress: Callable[[str], None] = lambda _: None,
+    cancel: threading.Event | None = None,
+) -> RunningRuntime:
+    """Make every node a proven member, or raise `NodeError` and undo what this call started."""
+    roster, runtime = remote.roster, RUNTIMES[spec.name]
+    if not roster.hosts:
+        raise NodeError(f"{roster.name} has no running node.")
+    with Record(roster, runtime).locked():
+        session, joined = Start(remote, runtime, spec, on_progress, cancel).run()
+        return RunningRuntime(
+            runtime=runtime.name,
+            address=f"{session.address}:{session.ports['main']}",
+            ranks=tuple(host.rank for host in roster.hosts),
+            joined=tuple(node.rank for node in joined),
+            instructions=instructions(roster, runtime, session),
+        )
+
+
+def stop(remote: Remote, name: str) -> None:
+    """End what we started on the roster's nodes, which may be just some of the fleet's."""
+    if name not in RUNTIMES:
+        raise InputError(f"{name!r} is not a runtime. Choose from {', '.join(RUNTIMES)}.")
+    hosts, runtime = remote.roster.hosts, RUNTIMES[name]
+    record = Record(remote.roster, runtime)
+    with record.locked():
+        session = record.session()
+        ends = Daemons(remote, runtime).end(host.rank for host in hosts)
+        if session and any(host.id == session.head_id and ends[host.rank].ok for host in hosts):
+            record.forget()
+    require_ok(ends, f"stop {runtime.title}")

@@ -1,0 +1,52 @@
+"""Scripts that run on the nodes, in the user's Python, and the way to send one there.
+
+Each script stands alone, runs on Python 3.9, and defines `main(request)`. Nothing is installed.
+"""
+
+import json
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from provisioner.remote import Command, Result
+
+FIND_PYTHON = """
+python=$1; shift
+case $python in "~" | "~/"*) python=$HOME${python#"~"} ;; esac
+[ ! -x "$python/bin/python" ] || python=$python/bin/python
+case $python in /*) ;; */*) python=$PWD/$python ;; esac
+case $python in */*) PATH=${python%/*}:$PATH ;; esac
+[ ! -d "$python" ] && [ -x "$(command -v -- "$python")" ] || {
+  printf 'There is no Python at %s. Name one with --python, or runtime.python in the file.\\n' \\
+    "$python" >&2
+  exit 127
+}
+"""
+"""Shell that takes "$1", an interpreter or a virtual environment, and activates it as $python."""
+
+# The script and the request, which can hold secrets, both arrive on stdin. Exiting at once spares
+# the seconds that Ray and Dask take to say goodbye.
+_BOOT = (
+    "import json, os, sys; sys.path = list(filter(None, sys.path)); "
+    "name, source, request = json.load(sys.stdin); exec(compile(source, name, 'exec')); "
+    "print('\\nanswer', json.dumps(main(request)), flush=True); os._exit(0)"
+)
+
+
+def script(
+    name: str, python: str, request: Mapping[str, Any], env: Mapping[str, str], timeout: float
+) -> Command:
+    source = files(__name__).joinpath(f"{name}.py").read_text()
+    return Command.shell(
+        FIND_PYTHON + 'exec "$python" -c "$1"',
+        python,
+        _BOOT,
+        env=env,
+        stdin=json.dumps([name, source, request]),
+        timeout=timeout,
+    )
+
+
+def answer(result: Result) -> Any:
+    """What `main` returned, whatever else was printed around it."""
+    return json.JSONDecoder().raw_decode(result.stdout.rpartition("\nanswer ")[2])[0]

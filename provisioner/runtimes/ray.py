@@ -1,0 +1,91 @@
+"""Ray: a head that is also a worker, and a token that every process must show."""
+
+import secrets
+
+from provisioner.runtimes.base import HEAD, WORKER, Daemon, Env, Node, Runtime, Session
+
+_READY = "Ray runtime started."
+
+# Unless this file exists, the head asks the clouds' metadata addresses where it is running. Ours
+# lists the heads that rely on it, since fleets can share a home, and goes with the last of them.
+_CONFIG = 'config=$HOME/ray_bootstrap_config.yaml ours="{} # kept by provision for:"\n'
+_SILENCE_PROBE = """
+[ -e "$config" ] || echo "$ours" >"$config" || exit
+! grep -qsxF "$ours" "$config" || echo "# $PROVISIONER_RUNTIME" >>"$config"
+exec "$@"
+"""
+_RESTORE_HOME = """
+if grep -qsxF "$ours" "$config" && grep -qsF "# $mark" "$config"; then
+  sed -i "\\|^# $mark|d" "$config"
+  [ "$(cat "$config")" != "$ours" ] || rm -f "$config"
+fi
+"""
+_DAEMON_ENV = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # or it reports that reporting is disabled
+}
+
+
+class Ray(Runtime):
+    name = "ray"
+    title = "Ray"
+    package = "ray"
+    install = "ray[default]"
+    optional_packages = ("grpcio",)
+    ports = {"main": 6379, "client": 10001, "dashboard": 8265}  # noqa: RUF012
+    tunnelled = ("client", "dashboard")
+    logs = ("session_latest/logs/gcs_server.err", "session_latest/logs/raylet.err")
+    clean_up = _CONFIG + _RESTORE_HOME
+
+    def new_secrets(self) -> dict[str, str]:
+        return {"token": secrets.token_hex(32)}
+
+    def client_env(self, session: Session, folder: str) -> Env:
+        return _token_env(folder) | {"RAY_ADDRESS": _address(session)}
+
+    def tunnel_env(self, session: Session, folder: str, host: str) -> Env:
+        return _token_env(folder) | {
+            "RAY_ADDRESS": f"ray://{host}:{session.ports['client']}",
+            "RAY_API_SERVER_ADDRESS": f"http://localhost:{session.ports['dashboard']}",
+        }
+
+    def head(self, session: Session, node: Node) -> Daemon:
+        argv = [*_start(session, node), "--head", f"--port={session.ports['main']}"]
+        argv += ["--dashboard-host=127.0.0.1", f"--dashboard-port={session.ports['dashboard']}"]
+        if "grpcio" in node.survey.packages:
+            argv.append(f"--ray-client-server-port={session.ports['client']}")
+        quiet = ["sh", "-c", _CONFIG + _SILENCE_PROBE, "sh"]
+        return Daemon(HEAD, [*quiet, *argv], _READY, env=_env(node))
+
+    def worker(self, session: Session, node: Node) -> Daemon | None:
+        if node.host.id == session.head_id:
+            return None
+        argv = [*_start(session, node), f"--address={_address(session)}"]
+        return Daemon(WORKER, argv, _READY, env=_env(node))
+
+
+def _address(session: Session) -> str:
+    return f"{session.address}:{session.ports['main']}"
+
+
+def _token_env(folder: str) -> Env:
+    # RAY_AUTH_TOKEN would outrank the file, and may hold the token of another cluster.
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": f"{folder}/token",
+        "RAY_AUTH_TOKEN": "",
+    }
+
+
+def _env(node: Node) -> Env:
+    """vLLM's workers would otherwise guess their address from the default route."""
+    return _DAEMON_ENV | {"VLLM_HOST_IP": node.address}
+
+
+def _start(session: Session, node: Node) -> list[str]:
+    argv = [node.survey.python, "-m", "ray.scripts.scripts", "start", "--block"]
+    argv += [f"--node-ip-address={node.address}", f"--node-name={node.host.id}"]
+    argv += [f"--temp-dir={node.survey.folder}"]
+    # The kernel picks these, so they cannot clash with those of another Ray on the host.
+    argv += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+    return [*argv, f"--num-cpus={session.workers_per_node or node.cpus}"]

@@ -1,0 +1,62 @@
+"""What this machine keeps about a running runtime: its session, its secrets and a lock."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from provisioner.errors import BusyError
+from provisioner.roster import Roster
+from provisioner.runtimes.base import Runtime, Session
+
+
+class Record:
+    def __init__(self, roster: Roster, runtime: Runtime) -> None:
+        self.folder = roster.folder / runtime.name
+        self.secrets_folder = self.folder / "secrets"
+        self._what = f"{runtime.title} on {roster.name}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.folder.with_suffix(".lock"), timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise BusyError(f"Another command is starting or stopping {self._what}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def session(self) -> Session | None:
+        try:
+            return Session.model_validate_json((self.folder / "session.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def secrets(self) -> dict[str, str]:
+        return {file.name: file.read_text() for file in self.secrets_folder.iterdir()}
+
+    def begin(self, session: Session, secrets: Mapping[str, str]) -> None:
+        self.forget()
+        for folder in (self.folder, self.secrets_folder):
+            folder.mkdir(mode=0o700)
+        for name, text in secrets.items():
+            self.write(f"secrets/{name}", text)
+        self.save(session)
+
+    def save(self, session: Session) -> None:
+        self.write("session.json", session.model_dump_json())
+
+    def write(self, name: str, text: str) -> Path:
+        new = self.folder / "new"
+        new.touch(mode=0o600)
+        new.write_text(text)
+        return new.replace(self.folder / name)
+
+    def forget(self) -> None:
+        if self.folder.exists():
+            shutil.rmtree(self.folder)

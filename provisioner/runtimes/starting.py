@@ -1,0 +1,207 @@
+"""Bringing a runtime up on the nodes that lack it, or leaving them as they were."""
+
+import shlex
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
+
+from provisioner.errors import NodeError
+from provisioner.fabric import discover, environment
+from provisioner.remote import Remote, require_ok
+from provisioner.runtimes import checks, on_node
+from provisioner.runtimes.base import HEAD, WORKER, Daemon, Node, Runtime, Session, env_file
+from provisioner.runtimes.daemons import SLACK_SECONDS, Daemons
+from provisioner.runtimes.records import Record
+from provisioner.spec import RuntimeSpec
+
+# Ray sends small objects inside its control messages, which hides a broken path between workers.
+_PROOF_BYTES = 10_000_000
+_PORTS_TRIED = 100
+
+
+class Start:
+    """One call of `start`."""
+
+    def __init__(
+        self,
+        remote: Remote,
+        runtime: Runtime,
+        spec: RuntimeSpec,
+        on_progress: Callable[[str], None],
+        cancel: threading.Event | None,
+    ) -> None:
+        self._remote = remote
+        self._runtime = runtime
+        self._spec = spec
+        self._tell = on_progress
+        self._cancel = cancel
+        self._record = Record(remote.roster, runtime)
+        self._daemons = Daemons(remote, runtime, cancel)
+        self._deadline = time.monotonic() + spec.timeout
+
+    def run(self) -> tuple[Session, list[Node]]:
+        """Returns the session, and the nodes that joined it just now."""
+        session = self._record.session()
+        if session and (not session.proven or session.head_id != self._remote.roster.hosts[0].id):
+            session = None
+        asked = self._spec.python != RuntimeSpec.model_fields["python"].default
+        python = self._spec.python if asked or not session else session.python
+        nodes = self._look(python)
+        head = nodes[0]
+        if session and HEAD in head.survey.running and session.address == head.address:
+            self._require_same_settings(session, python)
+            return self._join(session, nodes)
+        if HEAD in head.survey.running and not self._record.folder.exists():
+            raise NodeError(
+                f"{self._runtime.title} was started from another machine, which has its secrets. "
+                f"To start it from here, first run: {self._stop_command}"
+            )
+        if used := [node.rank for node in nodes if node.survey.has_traces]:
+            self._tell(f"Clearing away an earlier {self._runtime.title}")
+            require_ok(self._daemons.end(used), f"stop the earlier {self._runtime.title}")
+            nodes = self._look(python)
+        return self._join(self._new_session(nodes, python), nodes)
+
+    def _look(self, python: str) -> list[Node]:
+        roster = self._remote.roster
+        fabric = discover(self._remote)
+        settings = environment(fabric)
+        ports = {n: list(range(p, p + _PORTS_TRIED)) for n, p in self._runtime.ports.items()}
+        if self._spec.port:
+            ports = {n: [p for p in ps if p != self._spec.port] for n, ps in ports.items()}
+            ports["main"] = [self._spec.port]
+        surveys = self._daemons.survey(python, ports)
+        nodes = [
+            Node(
+                host=host,
+                address=str(fabric.control[host.rank].address),
+                cpus=fabric.nodes[host.rank].cpus,
+                gpus=len(fabric.nodes[host.rank].gpus),
+                env=settings[host.rank] | roster.env,
+                survey=surveys[host.rank],
+            )
+            for host in roster.hosts
+        ]
+        checks.require_private_addresses(nodes)
+        checks.require_one_version(self._runtime, nodes)
+        return nodes
+
+    def _require_same_settings(self, session: Session, python: str) -> None:
+        for setting, running, wanted in (
+            ("python", session.python, python),
+            ("port", session.ports["main"], self._spec.port),
+            ("workers_per_node", session.workers_per_node, self._spec.workers_per_node),
+        ):
+            if wanted not in (None, running):
+                raise NodeError(
+                    f"{self._runtime.title} is running with {setting} {running or 'unset'}, not "
+                    f"{wanted}. To change that, first run: {self._stop_command}"
+                )
+
+    def _new_session(self, nodes: Sequence[Node], python: str) -> Session:
+        head = nodes[0]
+        ports = {name: port for name, port in head.survey.ports.items() if port}
+        for name in self._runtime.ports.keys() - ports.keys():
+            port = self._spec.port if name == "main" and self._spec.port else None
+            raise NodeError(
+                f"Port {port or self._runtime.ports[name]} is not free on rank {head.rank} "
+                f"({head.host.name}). Free it, or choose another with --port."
+            )
+        session = Session(
+            head_id=head.host.id,
+            address=head.address,
+            ports=ports,
+            python=python,
+            workers_per_node=self._spec.workers_per_node,
+            ucx=self._runtime.uses_ucx(nodes),
+            folder=head.survey.folder,
+            proven={},
+        )
+        self._record.begin(session, self._runtime.new_secrets())
+        return session
+
+    def _join(self, session: Session, nodes: list[Node]) -> tuple[Session, list[Node]]:
+        head, fresh = nodes[0], not session.proven
+        new = [node for node in nodes if not self._is_member(session, node)]
+        workers = [(n, daemon) for n in new if (daemon := self._runtime.worker(session, n))]
+        spared = None if fresh else head.rank
+        try:
+            if fresh:
+                self._tell(f"Starting {self._runtime.title}'s head on rank {head.rank}")
+                self._launch(session, [(head, self._runtime.head(session, head))])
+            elif used := [node.rank for node in new if node.survey.has_traces]:
+                require_ok(self._daemons.end(used, spare_head_of=spared), "clear dead workers away")
+            if workers:
+                self._tell(f"Starting workers on {count_nodes(len(workers))}")
+                self._launch(session, workers)
+            self._prove(session, nodes, new)
+        except BaseException:
+            self._undo(new, spared)
+            raise
+        session = session.replace(proven={node.host.id: node.address for node in nodes})
+        self._record.save(session)
+        return session, new
+
+    def _is_member(self, session: Session, node: Node) -> bool:
+        return session.proven.get(node.host.id) == node.address and (
+            WORKER in node.survey.running or self._runtime.worker(session, node) is None
+        )
+
+    def _launch(self, session: Session, daemons: Sequence[tuple[Node, Daemon]]) -> None:
+        secrets, launches = self._record.secrets(), []
+        for node, daemon in daemons:
+            connection = self._runtime.client_env(session, node.survey.folder)
+            # A driver gets no fabric settings, since vLLM would copy them to every other node.
+            activate = (
+                f'PATH={shlex.quote(str(PurePosixPath(node.survey.python).parent))}:"$PATH"\n'
+            )
+            driver = env_file(connection | {"VLLM_HOST_IP": node.address}) + activate
+            launches.append((node, daemon, node.env | connection, secrets | {"env": driver}))
+        self._daemons.launch(launches, self._time_left())
+
+    def _prove(self, session: Session, nodes: Sequence[Node], new: Sequence[Node]) -> None:
+        """Every node must be a member. Data goes round a ring, on the links of the new nodes."""
+        self._tell("Checking that tasks run and data moves" if new else "Checking the members")
+        head, ranks, new_ranks = nodes[0], [n.rank for n in nodes], {n.rank for n in new}
+        ring = zip(ranks, [*ranks[1:], ranks[0]], strict=True)
+        timeout = self._time_left()
+        request = {
+            "nodes": [{"rank": n.rank, "id": n.host.id, "address": n.address} for n in nodes],
+            "new": sorted(new_ranks),
+            "links": [link for link in ring if new_ranks.intersection(link)],
+            "bytes": _PROOF_BYTES,
+            "timeout": timeout,
+        }
+        env = head.env | self._runtime.client_env(session, head.survey.folder)
+        proof = on_node.script(
+            f"prove_{self._runtime.name}", head.survey.python, request, env, timeout + SLACK_SECONDS
+        )
+        (result,) = self._remote.run({head.rank: proof}, cancel=self._cancel).values()
+        if not result.ok:
+            self._daemons.blame(nodes, {head.rank: f"a client there {result.problem}"})
+        if faults := on_node.answer(result):
+            self._daemons.blame(nodes, {int(rank): fault for rank, fault in faults.items()})
+
+    def _undo(self, new: Sequence[Node], spared: int | None) -> None:
+        if not new:
+            return
+        self._tell("Undoing the start")
+        with Remote(self._remote.roster) as remote:  # the caller's may have been cancelled
+            ends = Daemons(remote, self._runtime).end((n.rank for n in new), spare_head_of=spared)
+        left = [end for end in ends.values() if not end.ok]
+        for end in left:
+            self._tell(f"Rank {end.rank} may still need `{self._stop_command}`: {end.summary}")
+        if spared is None and not left:
+            self._record.forget()
+
+    def _time_left(self) -> float:
+        return max(1.0, self._deadline - time.monotonic())
+
+    @property
+    def _stop_command(self) -> str:
+        return shlex.join(["provision", "stop", self._remote.roster.name, self._runtime.name])
+
+
+def count_nodes(count: int) -> str:
+    return f"{count} node{'s' * (count != 1)}"
