@@ -32,8 +32,8 @@ def login_argv(roster: Roster, host: Host, argv: Sequence[str] = (), *, tty: boo
         command = [shlex.join(argv)] if argv else []
         return [*openssh_argv(roster, host, "-t" if tty else "-T"), *command]
     prefix = list(host.command_prefix)
-    if tty and Path(prefix[0]).name == "srun":
-        prefix.insert(1, "--pty")
+    if tty and "srun" in prefix:
+        prefix.append("--pty")
     return [*prefix, *(argv or _LOGIN_SHELL)]
 
 

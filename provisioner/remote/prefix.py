@@ -26,7 +26,7 @@ class PrefixTransport:
         with ExitStack() as pipes:
             loop = asyncio.get_running_loop()
             stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-            pipes.callback(lambda: stdin.is_closing() or stdin.abort())
+            pipes.callback(stdin.close)
             stdout = await _reader(process.stdout, pipes)
             stderr = await _reader(process.stderr, pipes)
             try:

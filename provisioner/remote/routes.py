@@ -59,6 +59,7 @@ class Routes:
         settings: Any = _user_settings(target)
         hostname, port = settings.get("Hostname", target.hostname), settings.get("Port", 22)
         jump = target.proxy_jump or _parse_jumps(settings.get("ProxyJump"))
+        hop = self._resolve(jump, self._members.get(_place(jump)), jumps_left - 1) if jump else None
         return Route(
             target=target,
             hostname=hostname,
@@ -66,7 +67,7 @@ class Routes:
             user=settings.get("User") or getpass.getuser(),
             pin=pin_name(member.id if member else f"jump-{hostname}-{port}"),
             is_ours=member is not None and self._roster.cloud_init,
-            jump=jump and self._resolve(jump, self._members.get(_place(jump)), jumps_left - 1),
+            jump=hop,
             settings=settings,
         )
 

@@ -1,0 +1,101 @@
+"""The user's jobs, and what their states mean for a fleet."""
+
+from dataclasses import dataclass
+
+from pydantic import ConfigDict, ValidationError
+
+from provisioner.models import Failure, InstanceStatus, Model, Ownership
+from provisioner_slurm import commands
+from provisioner_slurm.site import expand
+
+_ENDED = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "REVOKED",
+    "TIMEOUT",
+}
+_HOPELESS = ("BadConstraints", "PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit")
+
+
+class Marks(Model):
+    """A job's comment. It is all that is needed to list the job without a store."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    ownership: Ownership
+    token: str
+    count: int
+    """How many nodes were asked for."""
+    queued_until: float
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: str
+    reason: str
+    partition: str
+    nodes: tuple[str, ...]
+    marks: Marks | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in _ENDED
+
+    def fate(self, index: int, now: float) -> tuple[InstanceStatus, Failure | None]:
+        """What has become of one of the nodes that it asked for."""
+        if self.has_ended:
+            kind = "capacity" if self.state == "PREEMPTED" or self.reason in _HOPELESS else "error"
+            return "terminated", self._failure(kind, f"has ended: {self.state}{self._why}")
+        if self.state == "COMPLETING":
+            return "terminating", None
+        if self.state == "PENDING":
+            failure = self._queue_failure(now)
+            return "failed" if failure else "starting", failure
+        if self.state == "CONFIGURING":
+            return "starting", None
+        if index >= len(self.nodes):
+            return "terminated", self._failure("capacity", f"got only {len(self.nodes)} nodes")
+        if self.state == "RUNNING":
+            return "running", None
+        return "stopped", self._failure("error", f"is {self.state}")
+
+    def _queue_failure(self, now: float) -> Failure | None:
+        is_limited = self.reason.startswith(("QOS", "Assoc"))
+        kind = "quota" if is_limited else "capacity"
+        if self.reason in _HOPELESS or (is_limited and "PerJob" in self.reason):
+            return self._failure(kind, f"can never start as it is{self._why}")
+        if self.marks and now >= self.marks.queued_until:
+            return self._failure(kind, f"was still waiting at the end of queue_timeout{self._why}")
+        return None
+
+    @property
+    def _why(self) -> str:
+        return "" if self.reason == "None" else f" ({self.reason})"
+
+    def _failure(self, kind: str, what: str) -> Failure:
+        return Failure.model_validate({"kind": kind, "message": f"Slurm job {self.id} {what}"})
+
+
+def mine() -> list[Job]:
+    """Those that ended in the last few minutes too."""
+    listing = commands.run(
+        "squeue", "--me", "--all", "--states=all", "--noheader", "--format=%A|%T|%r|%P|%N|%k"
+    )
+    # The comment of some other job may run over several lines.
+    rows = (line.split("|", 5) for line in listing.splitlines())
+    return [_job(*row) for row in rows if len(row) == 6 and row[0].isdigit()]
+
+
+def _job(id: str, state: str, reason: str, partition: str, nodes: str, comment: str) -> Job:
+    try:
+        marks = Marks.model_validate_json(comment)
+    except ValidationError:
+        marks = None
+    return Job(id, state, reason, partition, tuple(expand(nodes)), marks)
