@@ -311,3 +311,12 @@ class Inventory(Model):
 
     def __add__(self, other: Inventory) -> Inventory:
         return self.replace(**{field: mine + getattr(other, field) for field, mine in self})
+
+    def only(self, selector: Selector) -> Inventory:
+        """Whatever a backend lists, nothing without the right marks may ever be touched."""
+        return self.replace(
+            **{
+                field: tuple(r for r in getattr(self, field) if selector.matches(r.ownership))
+                for field in ("instances", "groups", "side_resources")
+            }
+        )

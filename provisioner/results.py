@@ -95,5 +95,20 @@ class Plan(Model):
     remove: int = 0
     candidates: tuple[Candidate, ...] = ()
     """Where the new nodes would go, in the order of trying. Prices are for the whole fleet."""
+    skipped: tuple[Attempt, ...] = ()
+    """The offers that a quota is known to rule out."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+class Sweep(Model):
+    """What `gc` found."""
+
+    orphans: tuple[Leftover, ...] = ()
+    """What is in a cloud and should not be."""
+    remaining: tuple[Leftover, ...] = ()
+    """Those of the orphans that are still there."""
+    unread: tuple[str, ...] = ()
+    """Where it could not look, and why."""
+    notes: tuple[str, ...] = ()
+    """What the store has and the cloud lacks, and which fleets were left alone."""

@@ -1,8 +1,9 @@
 """Running blocking calls side by side."""
 
-import queue
+import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -19,43 +20,44 @@ def concurrently(
     A call that outlasts `timeout` is abandoned, and its future is not done. The threads are
     daemons, unlike an executor's, so that a cloud that hangs cannot keep the process alive.
     """
-    jobs: list[tuple[T, Future[R]]] = [(item, Future()) for item in items]
-    waiting: queue.SimpleQueue[tuple[T, Future[R]]] = queue.SimpleQueue()
-    for job in jobs:
-        waiting.put(job)
-    deadline = None if timeout is None else time.monotonic() + timeout
+    waiting: deque[tuple[T, Future[R]]] = deque((item, Future()) for item in items)
+    futures = [future for _, future in waiting]
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    fatal: list[BaseException] = []
 
     def work() -> None:
-        while deadline is None or time.monotonic() < deadline:
+        while not fatal and time.monotonic() < deadline:
             try:
-                item, future = waiting.get_nowait()
-            except queue.Empty:
+                item, future = waiting.popleft()
+            except IndexError:
                 return
-            if future.set_running_or_notify_cancel():
-                try:
+            try:
+                if future.set_running_or_notify_cancel():
                     future.set_result(call(item))
-                except BaseException as error:
-                    future.set_exception(error)
-                    if not isinstance(error, Exception):
-                        raise_later.append(error)
-                        return
+            except BaseException as error:
+                future.set_exception(error)
+                if not isinstance(error, Exception):
+                    fatal.append(error)
 
-    raise_later: list[BaseException] = []
-    futures = [future for _, future in jobs]
-    workers = min(limit, len(jobs))
+    workers = min(limit, len(futures))
+    try:
+        _run(work, workers, timeout)
+    except KeyboardInterrupt:
+        if timeout is None:  # The caller will undo this work, so none may still be under way.
+            wait([future for future in futures if not future.cancel()])
+        raise
+    if fatal:
+        raise fatal[0]
+    return futures
+
+
+def _run(work: Callable[[], None], workers: int, timeout: float | None) -> None:
     if workers <= 1 and timeout is None:
         work()
-    else:
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(workers)]
-        try:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join(None if deadline is None else max(0, deadline - time.monotonic()))
-        except KeyboardInterrupt:
-            # The caller is about to undo this work, so none of it may still be under way.
-            wait([future for future in futures if not future.cancel()], timeout and 0)
-            raise
-    if raise_later:
-        raise raise_later[0]
-    return futures
+        return
+    start = time.monotonic()
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(workers)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(timeout and max(0, start + timeout - time.monotonic()))

@@ -1,0 +1,6 @@
+"""What we know, kept in SQLite or PostgreSQL, with one writer per fleet."""
+
+from provisioner.store.ledger import Ledger
+from provisioner.store.store import Store, Writer
+
+__all__ = ["Ledger", "Store", "Writer"]

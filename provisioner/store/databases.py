@@ -1,0 +1,170 @@
+"""All that differs between SQLite and PostgreSQL: connecting, locking and upserts."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from provisioner.errors import InputError, StoreError
+from provisioner.files import private_folder
+
+Release = Callable[[], None]
+
+
+class Database(ABC):
+    engine: Engine
+    label: str
+    _insert: Callable[[Table], Any]
+
+    def __init__(self) -> None:
+        self._upserts: dict[Table, Executable] = {}
+
+    @abstractmethod
+    def try_lock(self, connection: Connection, name: str) -> Release | None:
+        """Take a lock that dies with this process, or return None at once."""
+
+    @abstractmethod
+    def begin_exclusive(self, connection: Connection) -> None:
+        """Begin a transaction that has the schema to itself."""
+
+    def check(self, connection: Connection) -> None:  # noqa: B027
+        """Raise if the database is damaged."""
+
+    def upsert(self, table: Table) -> Executable:
+        if table not in self._upserts:
+            insert = self._insert(table)
+            self._upserts[table] = insert.on_conflict_do_update(
+                index_elements=list(table.primary_key),
+                set_={c.name: insert.excluded[c.name] for c in table.c if not c.primary_key},
+            )
+        return self._upserts[table]
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """Drop the statement and the cause, either of which could show a password."""
+        try:
+            yield
+        except (SQLAlchemyError, OSError) as error:
+            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+            if password := self.engine.url.password:
+                cause = cause.replace(password, "***")
+            raise StoreError(f"The state in {self.label} cannot be used: {cause}") from None
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        from sqlalchemy.dialects.sqlite import insert
+
+        super().__init__()
+        self._insert = insert
+        self._path = path
+        self.label = str(path)
+        url = URL.create("sqlite", database=str(path))
+        self.engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
+        event.listen(self.engine, "do_connect", self._make_file)
+        event.listen(self.engine, "connect", self._configure)
+
+    def _make_file(self, *_: object) -> None:
+        """SQLite would make it world-readable. Its journal files copy this one's mode."""
+        private_folder(self._path.parent)
+        with suppress(FileExistsError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+
+    def _configure(self, connection: Any, _: object) -> None:
+        if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
+            with self._lock_file("", timeout=60):  # This switch does not wait for other writers.
+                connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA synchronous=FULL")  # A create follows each commit at once.
+
+    def _lock_file(self, name: str, timeout: float) -> Any:
+        from filelock import FileLock
+
+        folder = private_folder(self._path.with_name(self._path.name + "-locks"))
+        path = folder / _digest(name).hex()
+        return FileLock(path, timeout=timeout, mode=0o600, thread_local=False)
+
+    def try_lock(self, connection: Connection, name: str) -> Release | None:
+        lock = self._lock_file(name, timeout=0)
+        try:
+            lock.acquire()
+        except TimeoutError:
+            return None
+        release: Release = lock.release
+        return release
+
+    def begin_exclusive(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def check(self, connection: Connection) -> None:
+        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+        if verdict != "ok":
+            raise StoreError(f"The state in {self.label} is damaged: {verdict}")
+
+
+class Postgres(Database):
+    # A machine that dies sends no goodbye, so each end must notice the silence by itself.
+    _SERVER_KEEPALIVE = (
+        "SET tcp_keepalives_idle=20; SET tcp_keepalives_interval=5; SET tcp_keepalives_count=4"
+    )
+    _CLIENT_DEFAULTS = (("connect_timeout", "10"), ("tcp_user_timeout", "30000"))
+
+    def __init__(self, url: URL) -> None:
+        from sqlalchemy.dialects.postgresql import insert
+
+        super().__init__()
+        self._insert = insert
+        self.label = f"PostgreSQL ({url.host or 'local'}/{url.database or ''})"
+        url = url.set(
+            drivername="postgresql+psycopg", query={**dict(self._CLIENT_DEFAULTS), **url.query}
+        )
+        try:
+            self.engine = create_engine(url, pool_pre_ping=True, max_overflow=-1)
+        except ImportError:
+            raise InputError(
+                "PostgreSQL needs psycopg. In a clone of fleet-provisioner, run: "
+                "pip install '.[postgres]'"
+            ) from None
+
+    def try_lock(self, connection: Connection, name: str) -> Release | None:
+        key = _lock_key(name)
+        connection.exec_driver_sql(self._SERVER_KEEPALIVE)
+        taken = connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({key})").scalar()
+        connection.commit()
+
+        def release() -> None:
+            try:
+                connection.exec_driver_sql(f"SELECT pg_advisory_unlock({key})")
+                connection.commit()
+            except SQLAlchemyError:
+                connection.invalidate()  # Closing the session releases it too.
+
+        return release if taken else None
+
+    def begin_exclusive(self, connection: Connection) -> None:
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_lock_key('')})")
+
+
+def _digest(name: str) -> bytes:
+    return hashlib.sha256(f"fleet-provisioner/{name}".encode(errors="replace")).digest()[:8]
+
+
+def _lock_key(name: str) -> int:
+    return int.from_bytes(_digest(name), signed=True)
+
+
+def connect(url: str | None, default_path: Path) -> Database:
+    if not url:
+        return Sqlite(default_path)
+    with suppress(ArgumentError, ValueError):
+        parsed = make_url(url)
+        if parsed.get_backend_name() in ("postgresql", "postgres"):
+            return Postgres(parsed)
+        if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
+            return Sqlite(Path(str(parsed.database)).absolute())
+    raise InputError("The database URL must be postgresql://USER@HOST/NAME or sqlite:///PATH.")
