@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         UnprovenError,
     )
     from provisioner.events import AttemptEnded, AttemptStarted, Event, Notice, ResourceChanged
+    from provisioner.fabric import judge_nccl_log
     from provisioner.models import (
         BackendData,
         Failure,
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
         SideResource,
     )
     from provisioner.requirements import Requirements
-    from provisioner.results import Attempt, Fleet, Leftover, Node, Plan
+    from provisioner.results import Attempt, Fleet, Leftover, Node, Plan, Sweep
     from provisioner.spec import FleetSpec
     from provisioner.waiting import persist, poll
 
@@ -107,10 +108,12 @@ __all__ = [
     "Selector",
     "SideResource",
     "StoreError",
+    "Sweep",
     "ThrottledError",
     "TransientError",
     "UnknownFleetError",
     "UnprovenError",
+    "judge_nccl_log",
     "persist",
     "poll",
 ]
@@ -119,5 +122,6 @@ if not TYPE_CHECKING:
     __getattr__ = lazy.exports(
         __name__,
         __all__,
-        "errors clock models requirements compute waiting results events spec api aio cluster",
+        "errors clock models requirements compute waiting results events spec api aio cluster"
+        " fabric",
     )

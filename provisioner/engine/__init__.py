@@ -1,0 +1,1 @@
+"""Making, changing and removing fleets without ever losing track of a resource."""

@@ -1,0 +1,97 @@
+"""A ledger, as the library's caller sees it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from provisioner.planning import candidates, changes
+from provisioner.records import Entry, FleetRecord, NodeEntry
+from provisioner.results import Fleet, FleetStatus, Leftover, Node, Placement
+from provisioner.store import Ledger
+
+
+def fleet(ledger: Ledger, now: float, warnings: Sequence[str] = ()) -> Fleet:
+    record, everything = ledger.record, ledger.all(NodeEntry)
+    wanted = ledger.wanted(NodeEntry)
+    nodes = [*map(_node, wanted), *record.lost]
+    offer = next((entry.offer for entry in ledger.members() or wanted), None)
+    expires_at = changes.expires_at(record, record.spec)
+    placement = None
+    if group := ledger.group():
+        scope = group.resource.scope
+        placement = Placement(
+            name=group.resource.name,
+            backend=scope.backend,
+            region=scope.region,
+            domain=group.resource.domain,
+        )
+    return Fleet(
+        name=record.name,
+        status=status(ledger),
+        price_per_hour=candidates.total([node.price for node in everything]),
+        cost=round(changes.cost(record, everything, now), 4),
+        created_at=_time(record.created_at),
+        expires_at=None if expires_at is None else _time(expires_at),
+        backend=offer.scope.backend if offer else None,
+        interconnect=offer.instance_type.interconnect if offer and record.spec.nodes else None,
+        placement_group=placement,
+        nodes=tuple(sorted(nodes, key=lambda node: (node.rank is None, node.rank or 0))),
+        attempts=record.attempts,
+        leftovers=tuple(map(leftover, ledger.doomed())),
+        warnings=tuple(warnings),
+    )
+
+
+def status(ledger: Ledger) -> FleetStatus:
+    record, members = ledger.record, ledger.members()
+    is_whole = all(node.is_alive for node in members) and len(members) >= record.goal.min
+    if record.state in ("ready", "unproven") and (record.lost or not is_whole):
+        return "degraded"
+    return record.state
+
+
+def with_lost(record: FleetRecord, lost: Sequence[NodeEntry]) -> tuple[Node, ...]:
+    """The record's lost nodes, with these among them as they will be once deleted."""
+    gone = [_node(node).replace(status="vanished", price_per_hour=0.0) for node in lost]
+    return tuple({node.rank: node for node in (*record.lost, *gone)}.values())
+
+
+def leftover(entry: Entry) -> Leftover:
+    resource = entry.resource
+    reason = "it is not gone yet" if entry.accepted or entry.seen else "its create had no answer"
+    return Leftover(
+        kind=entry.kind,
+        name=resource.name,
+        id=resource.id,
+        backend=resource.scope.backend,
+        region=resource.scope.region,
+        owner=resource.ownership.owner,
+        fleet=resource.ownership.fleet_name,
+        price_per_hour=entry.price,
+        reason=entry.problem or reason,
+    )
+
+
+def describe(leftovers: Sequence[Leftover]) -> list[str]:
+    return [
+        f"  {item.kind} {item.id or item.name} in {item.backend} {item.region}: {item.reason}"
+        for item in leftovers
+    ]
+
+
+def _node(entry: NodeEntry) -> Node:
+    instance = entry.resource
+    return Node(
+        rank=entry.rank,
+        id=instance.id,
+        name=instance.name,
+        status="vanished" if instance.status == "terminated" else instance.status,
+        instance_type=instance.instance_type,
+        private_ip=instance.private_ip,
+        public_ip=instance.public_ip,
+        spot=instance.spot,
+        price_per_hour=entry.price,
+    )
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(min(seconds, 2**37)), UTC)

@@ -1,0 +1,149 @@
+"""Keeping every fleet healed, within its limits, and free of orphans."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from provisioner.engine import commands, views
+from provisioner.engine.calls import log
+from provisioner.engine.converge import end
+from provisioner.engine.job import Caller, Context, Job
+from provisioner.engine.observe import observe
+from provisioner.engine.sweep import sweep
+from provisioner.errors import BusyError, CancelledError, ProvisionerError, UnknownFleetError
+from provisioner.events import Event, Notice
+from provisioner.planning.changes import limit_reached
+from provisioner.records import NodeEntry
+from provisioner.store import Ledger
+
+_SWEEP = "gc "  # The space keeps it apart from every fleet's name.
+_SWEEP_EVERY = 600
+_LONGEST_BACKOFF = 900
+
+
+@dataclass
+class _Task:
+    """The work on one fleet. Each has a thread, so that a slow repair delays no expiry."""
+
+    thread: threading.Thread | None = None
+    cancel: threading.Event = field(default_factory=threading.Event)
+    is_expiry: bool = False
+    failures: int = 0
+    not_before: float = 0
+
+    @property
+    def is_running(self) -> bool:
+        return self.thread is not None and self.thread.is_alive()
+
+
+class Watch:
+    def __init__(self, context: Context, caller: Caller, interval: float) -> None:
+        self._context = context
+        self._caller = caller
+        self._interval = interval
+        self._tasks: dict[str, _Task] = {}
+        self._listings = threading.Semaphore(8)
+
+    def run(self, *, once: bool) -> None:
+        """Stopping rolls back the repairs that are under way."""
+        try:
+            while not self._caller.has_cancelled:
+                self._round()
+                if once:
+                    self._finish_round()
+                    break
+                self._context.clock.sleep(self._interval, self._caller.cancel)
+        finally:
+            for task in self._tasks.values():
+                task.cancel.set()
+            for task in self._tasks.values():
+                if task.thread:
+                    task.thread.join()
+
+    def _finish_round(self) -> None:
+        for task in self._tasks.values():
+            while task.thread and task.is_running and not self._caller.has_cancelled:
+                task.thread.join(0.1)
+
+    def _round(self) -> None:
+        try:
+            ledgers = {ledger.record.name: ledger for ledger in self._context.store.read()}
+        except ProvisionerError as error:
+            self._caller.tell(Notice("watch", str(error)))
+            return
+        self._tasks = {
+            name: task
+            for name, task in self._tasks.items()
+            if name in ledgers or name == _SWEEP or task.is_running
+        }
+        for name, ledger in ledgers.items():
+            if ledger.record.spec.nodes is None:
+                continue  # The user's own machines cost nothing and cannot be replaced.
+            task = self._tasks.setdefault(name, _Task())
+            is_expiry = self._limit(ledger) is not None
+            if is_expiry and not task.is_expiry:
+                task.cancel.set()
+                task.failures, task.not_before = 0, 0
+            if self._is_due(task):
+                task.is_expiry = is_expiry
+                self._start(name, task, self._tend)
+        if self._is_due(task := self._tasks.setdefault(_SWEEP, _Task())):
+            task.not_before = self._context.clock.now() + _SWEEP_EVERY
+            self._start(_SWEEP, task, self._sweep)
+
+    def _is_due(self, task: _Task) -> bool:
+        return not task.is_running and self._context.clock.now() >= task.not_before
+
+    def _start(self, name: str, task: _Task, work: Callable[[str, Caller], None]) -> None:
+        task.cancel = threading.Event()
+        caller = replace(self._caller, cancel=task.cancel, is_unattended=True)
+
+        def run() -> None:
+            try:
+                work(name, caller)
+                task.failures = 0
+            except (BusyError, CancelledError, UnknownFleetError):
+                pass  # Somebody else has it, or had it.
+            except Exception as error:
+                if not isinstance(error, ProvisionerError):
+                    log.exception("watch failed on %s", name)
+                caller.tell(Notice(name.strip(), str(error)))
+                pause = min(_LONGEST_BACKOFF, self._interval * 2 ** min(task.failures, 10))
+                task.failures += 1
+                task.not_before = self._context.clock.now() + (0 if task.is_expiry else pause)
+
+        task.thread = threading.Thread(target=run, daemon=True)
+        task.thread.start()
+
+    def _limit(self, ledger: Ledger) -> str | None:
+        nodes, now = ledger.all(NodeEntry), self._context.clock.now()
+        return limit_reached(ledger.record, ledger.record.spec, nodes, now)
+
+    def _tend(self, name: str, caller: Caller) -> None:
+        if not self._needs_work(commands.read(self._context, name), caller):
+            return
+        with commands.locked(self._context, name, "watch", caller, patience=0) as job:
+            if limit := self._limit(job.ledger):
+                job.say(f"it has reached its {limit}, and is being deleted")
+                end(job)
+            else:
+                observe(job, instances_only=True)
+                job.say(f"it is {views.status(job.ledger)}, and is being put right")
+                commands.repair(job)
+        is_gone = job.record.state in ("deleting", "failed")
+        caller.tell(Event(name, "it is gone" if is_gone else f"it is {views.status(job.ledger)}"))
+
+    def _needs_work(self, job: Job, caller: Caller) -> bool:
+        """Found out without the lock, which a healthy fleet's own commands may want."""
+        if self._limit(job.ledger):
+            return True
+        with self._listings:
+            sighting = observe(job, instances_only=True)
+        for problem in sighting.unread.values():
+            caller.tell(Notice(job.record.name, problem))
+        return views.status(job.ledger) not in ("ready", "unproven") or bool(job.ledger.doomed())
+
+    def _sweep(self, _: str, caller: Caller) -> None:
+        report = sweep(self._context, None, caller, None)
+        for problem in (*report.unread, *views.describe(report.remaining)):
+            caller.tell(Notice("gc", problem.strip()))

@@ -1,0 +1,61 @@
+"""What a fleet would be like on an offer: its cost, its addresses, and what to beware of."""
+
+from provisioner.models import Offer
+from provisioner.results import Candidate, PublicIps
+from provisioner.spec import FleetSpec
+
+
+def public_ips(spec: FleetSpec, offer: Offer, new_nodes: int) -> PublicIps:
+    if spec.public_ips != "auto":
+        return spec.public_ips
+    return "all" if offer.public_ips is None or offer.public_ips >= new_nodes else "master"
+
+
+def is_offline(offer: Offer, addresses: PublicIps, nodes: int) -> bool:
+    """Whether some node would have no way out to the internet."""
+    private_nodes = {"all": 0, "master": nodes - 1, "none": nodes}[addresses]
+    return private_nodes > 0 and offer.egress_advice is not None
+
+
+def strands_setup(spec: FleetSpec, offer: Offer, addresses: PublicIps, nodes: int) -> bool:
+    return bool(spec.setup) and not spec.accept_no_internet and is_offline(offer, addresses, nodes)
+
+
+def offline_note(offer: Offer) -> str:
+    return f"Nodes without a public address cannot reach the internet. {offer.egress_advice}"
+
+
+def stranded_note(offer: Offer) -> str:
+    return (
+        f"The file has `setup`, which may need the internet. {offline_note(offer)} "
+        "Or add `accept_no_internet: true` to the file."
+    )
+
+
+def master_only_note(offer: Offer) -> str:
+    left = "too few" if offer.public_ips is None else f"only {offer.public_ips}"
+    return (
+        f"The account has {left} public addresses left, so only the master gets one, "
+        "and workers are reached through it."
+    )
+
+
+def describe(
+    spec: FleetSpec, offer: Offer, addresses: PublicIps, *, new_nodes: int, kept: list[Offer]
+) -> Candidate:
+    """`kept` has the offer of each node that stays."""
+    notes = list(offer.notes)
+    if spec.placement == "cluster" and not offer.instance_type.has_fast_fabric:
+        notes.append("This is Ethernet, with no fast fabric. `interconnect: rdma` demands one.")
+    if spec.public_ips == "auto" and addresses == "master":
+        notes.append(master_only_note(offer))
+    if is_offline(offer, addresses, new_nodes + len(kept)):
+        notes.append(offline_note(offer))
+    prices = [offer.price] * new_nodes + [node.price for node in kept]
+    return Candidate(
+        offer=offer, price_per_hour=total(prices), public_ips=addresses, notes=tuple(notes)
+    )
+
+
+def total(prices: list[float | None]) -> float | None:
+    return None if None in prices else round(sum(price or 0.0 for price in prices), 6)

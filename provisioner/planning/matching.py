@@ -1,0 +1,97 @@
+"""Which offers a fleet may use."""
+
+from collections.abc import Iterable, Sequence
+
+from provisioner.errors import NotPlacedError
+from provisioner.models import Offer, Quota
+from provisioner.requirements import Requirements
+
+
+def match(offers: Sequence[Offer], requirements: Requirements) -> list[Offer]:
+    """Those that meet every requirement. If none does, say which one removed the last."""
+    left = list(offers)
+    if not left:
+        raise NotPlacedError("No backend has any offer.")
+    for requirement, passes in requirements.checks():
+        kept = [offer for offer in left if passes(offer)]
+        if not kept:
+            raise NotPlacedError(_explain(requirement, left))
+        left = kept
+    return _prefer_fabric(_spare_gpus(left, requirements), requirements)
+
+
+def unmet(offer: Offer, requirements: Requirements) -> list[str]:
+    return [requirement for requirement, passes in requirements.checks() if not passes(offer)]
+
+
+def short_quota(offer: Offer, nodes: int) -> Quota | None:
+    """A quota that is known to be too small for a new fleet of this many nodes."""
+    for quota in offer.quotas:
+        if quota.free is not None and quota.free < quota_needed(quota, nodes):
+            return quota
+    return None
+
+
+def quota_needed(quota: Quota, nodes: int) -> float:
+    return quota.per_fleet + quota.per_node * nodes
+
+
+def _spare_gpus(offers: list[Offer], requirements: Requirements) -> list[Offer]:
+    """A file that says nothing of GPUs must not fail over to machines that cost 100 times more."""
+    count = requirements.gpu_count
+    asked = count.min or count.max or requirements.gpu_names or requirements.instance_types
+    if asked:
+        return offers
+    return [offer for offer in offers if offer.instance_type.gpu is None] or offers
+
+
+def _prefer_fabric(offers: list[Offer], requirements: Requirements) -> list[Offer]:
+    if not requirements.cluster or requirements.interconnect == "any":
+        return offers
+    fast = gpus_with_fabric(offers)
+    return [o for o in offers if o.instance_type.has_fast_fabric or gpus_of(o) not in fast]
+
+
+def gpus_of(offer: Offer) -> tuple[str, int] | None:
+    gpu = offer.instance_type.gpu
+    return (gpu.name, gpu.count) if gpu else None
+
+
+def gpus_with_fabric(offers: Iterable[Offer]) -> set[tuple[str, int] | None]:
+    return {gpus_of(offer) for offer in offers if offer.instance_type.has_fast_fabric} - {None}
+
+
+def _explain(requirement: str, last: list[Offer]) -> str:
+    key = requirement.partition(":")[0]
+    offers = "the last offer" if len(last) == 1 else f"the last {len(last)} offers"
+    return f"No offer matches: `{requirement}` removed {offers}. {_what_there_is(key, last)}"
+
+
+def _what_there_is(key: str, offers: list[Offer]) -> str:
+    if key == "max_price":
+        prices = [offer.price for offer in offers if offer.price is not None]
+        return f"The cheapest is ${min(prices):.2f} an hour." if prices else "No price is known."
+    if key == "nodes":
+        return f"The size limit of a group there is {max(o.max_nodes or 0 for o in offers)} nodes."
+    if key == "interconnect":
+        return f"No fast fabric, only Ethernet, comes with: {_some(map(_hardware, offers))}."
+    describe = {
+        "regions": lambda offer: offer.scope.region,
+        "availability_zones": lambda offer: offer.domain,
+        "fabrics": lambda offer: offer.domain,
+        "instance_types": lambda offer: offer.instance_type.name,
+        "resources.gpu.name": lambda offer: (gpus_of(offer) or ("no GPU",))[0],
+    }.get(key, _hardware)
+    return f"On offer: {_some(map(describe, offers))}."
+
+
+def _hardware(offer: Offer) -> str:
+    kind = offer.instance_type
+    gpus = f"{kind.gpu.count}x{kind.gpu.name} {kind.gpu.memory_gb:g}GB, " if kind.gpu else ""
+    return f"{kind.name} ({gpus}{kind.cpus} CPUs, {kind.memory_gb:g}GB)"
+
+
+def _some(names: Iterable[str], most: int = 8) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + more
