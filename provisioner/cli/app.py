@@ -5,6 +5,7 @@ Command modules are imported for `--help`, so they import only click and `option
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
@@ -84,6 +85,7 @@ def provision() -> None:
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     args = list(sys.argv[1:] if argv is None else argv)
     ours = args[: args.index("--")] if "--" in args else args
+    _allow_many_connections()
     try:
         code = provision.main(args or ["--help"], prog_name="provision", standalone_mode=False)
     except click.ClickException as error:
@@ -97,8 +99,20 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     sys.exit(code or 0)
 
 
+def _allow_many_connections() -> None:
+    """A thousand nodes take a thousand sockets, and the usual soft limit is 1,024 files."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
 def _fail(error: ProvisionerError, args: list[str]) -> NoReturn:
     terminal.tell(f"Error: {error}", color="red")
+    if "--simulate" in args and "provision " in str(error):
+        terminal.tell("This was simulated: add --simulate to any command named above.")
     if "--json" in args:
         known = error.fleet.model_dump(mode="json") if error.fleet else {}
         failure = {"error": {"kind": error.kind, "message": str(error)}}

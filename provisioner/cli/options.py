@@ -14,6 +14,8 @@ from provisioner.errors import ProvisionerError
 
 if TYPE_CHECKING:
     from provisioner import Cluster, Provisioner
+    from provisioner.cli.progress import Lines
+    from provisioner.cli.session import Session
 
 
 def _fleet_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -55,6 +57,25 @@ def open_provisioner(simulate: bool = False, scenario: Path | None = None) -> It
 
         with Provisioner() as provisioner:
             yield provisioner
+
+
+@contextmanager
+def open_session(
+    name: str | None,
+    yes: bool,
+    as_json: bool,
+    simulate: bool,
+    scenario: Path | None,
+    lines: Lines | None = None,
+) -> Iterator[tuple[Provisioner, Session]]:
+    from provisioner.cli.session import Session
+
+    with open_provisioner(simulate, scenario) as provisioner:
+        session = Session(
+            provisioner, name, yes=yes, as_json=as_json, simulate=simulate, lines=lines
+        )
+        with session.running():
+            yield provisioner, session
 
 
 @contextmanager

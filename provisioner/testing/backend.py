@@ -63,8 +63,12 @@ class SimulatedCompute(Compute):
         self.capabilities = Capabilities(batch=batch, reachable=False, concurrency=1)
 
     def get_offers(self, requirements: Requirements) -> list[Offer]:
+        offers = self.catalog_offers(requirements)
         with self.cloud.call("get_offers"):
-            return [self._inform(offer) if self.informed else offer for offer in self.offers]
+            return [self._inform(offer) if self.informed else offer for offer in offers]
+
+    def catalog_offers(self, requirements: Requirements) -> list[Offer]:
+        return self.offers
 
     def create_placement_group(
         self, placement_group: PlacementGroup, master_offer: Offer
@@ -157,8 +161,10 @@ class SimulatedCompute(Compute):
             with self.cloud.call("list_resources"):
                 pass
 
+        if kind == "instance":
+            persist(turn_page, self.clock)
         rows = [row for row in self.cloud.listing(kind, scope) if row[1] != "terminated"]
-        for _ in range(0, len(rows) or kind == "instance", self.cloud.page_size):
+        for _ in range(self.cloud.page_size, len(rows), self.cloud.page_size):
             persist(turn_page, self.clock)
         return rows
 

@@ -60,7 +60,7 @@ class SimulatedCloud:
     def __post_init__(self) -> None:
         self.lock = threading.RLock()
         self.records: dict[str, Record] = {}
-        self._random = random.Random(self.seed)
+        self.random = random.Random(self.seed)
         self._faults: list[_Fault] = []
         self._requests: dict[tuple[str, Scope, str], list[Record]] = {}
         self._drawn: Counter[tuple[object, ...]] = Counter()
@@ -114,12 +114,12 @@ class SimulatedCloud:
             self.clock.sleep(self.latency)
         with self.lock:
             self.calls.append(operation)
-            if self._random.random() < self.throttle_rate:
+            if self.random.random() < self.throttle_rate:
                 raise ThrottledError(f"too many requests for {operation}")
             self._strike(operation, after=False)
             yield
             self._strike(operation, after=True)
-            if self._random.random() < self.lost_reply_rate:
+            if self.random.random() < self.lost_reply_rate:
                 raise TransientError(f"the reply to {operation} was lost")
 
     def made_by(self, kind: str, scope: Scope, token: str) -> list[Record]:
@@ -167,8 +167,7 @@ class SimulatedCloud:
             self.records[record.id] = record
             self._requests.setdefault((record.kind, record.scope, record.token), []).append(record)
             self._drawn.update(_draws(record))
-            if record.gone_at is not None:
-                heapq.heappush(self._going, (record.gone_at, record.id))
+            self.schedule_removal(record)
             return record
 
     def delete(self, record_id: str) -> None:
@@ -183,7 +182,11 @@ class SimulatedCloud:
             record.deleted_at = now = self.clock.now()
             record.gone_at = now + (self.delete_time if record.kind == "instance" else 0)
             record.reads = 0
-            heapq.heappush(self._going, (record.gone_at, record_id))
+            self.schedule_removal(record)
+
+    def schedule_removal(self, record: Record) -> None:
+        if record.gone_at is not None:
+            heapq.heappush(self._going, (record.gone_at, record.id))
 
     def listing(self, kind: str, scope: Scope) -> list[tuple[Record, InstanceStatus]]:
         """One read, as stale as the cloud's are. What is gone is in it too, as `terminated`."""

@@ -1,0 +1,127 @@
+"""The commands that make, change and remove a fleet."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from provisioner.cli import display, options, terminal
+
+if TYPE_CHECKING:
+    from provisioner import Fleet, FleetSpec
+
+
+def _read(file: Path) -> FleetSpec:
+    from provisioner.spec import FleetSpec
+
+    spec = FleetSpec.from_file(file)
+    for warning in spec.warnings:
+        terminal.warn(warning)
+    return spec
+
+
+def _report(fleet: Fleet, as_json: bool, simulate: bool) -> None:
+    if as_json:
+        terminal.print_json(fleet.model_dump(mode="json"), simulated=simulate)
+    else:
+        terminal.say(display.fleet(fleet))
+
+
+@click.command("apply")
+@options.fleet_file
+@click.option("--recreate", is_flag=True, help="Replace the fleet if it needs new machines.")
+@options.yes
+@options.as_json
+@options.simulate
+@options.scenario
+def apply_command(
+    file: Path, recreate: bool, yes: bool, as_json: bool, simulate: bool, scenario: Path | None
+) -> None:
+    """Show the plan and its cost, ask, and make the fleet so."""
+    spec = _read(file)
+    with options.open_session(spec.name, yes, as_json, simulate, scenario) as (
+        provisioner,
+        session,
+    ):
+        fleet = provisioner.apply(
+            spec,
+            recreate=recreate,
+            confirm=session.confirm_plan,
+            on_event=session.on_event,
+            cancel=session.cancel,
+        )
+    _report(fleet, as_json, simulate)
+
+
+@click.command("plan")
+@options.fleet_file
+@options.as_json
+@options.simulate
+@options.scenario
+def plan_command(file: Path, as_json: bool, simulate: bool, scenario: Path | None) -> None:
+    """Show what apply would do and cost. Creates nothing."""
+    spec = _read(file)
+    with options.open_provisioner(simulate, scenario) as provisioner:
+        plan = provisioner.plan(spec)
+    for warning in plan.warnings:
+        terminal.warn(warning)
+    if as_json:
+        terminal.print_json(display.plan_json(plan), simulated=simulate)
+    else:
+        terminal.say(display.plan(plan))
+
+
+@click.command("scale")
+@options.fleet_name
+@click.argument("nodes", type=int)
+@options.yes
+@options.as_json
+@options.simulate
+@options.scenario
+def scale_command(
+    name: str, nodes: int, yes: bool, as_json: bool, simulate: bool, scenario: Path | None
+) -> None:
+    """Grow or shrink a fleet to exactly this many nodes.
+
+    It grows inside its group, or stays as it was. It shrinks from the highest rank.
+    """
+    with options.open_session(name, yes, as_json, simulate, scenario) as (provisioner, session):
+        fleet = provisioner.scale(
+            name,
+            nodes,
+            confirm=session.confirm_plan,
+            on_event=session.on_event,
+            cancel=session.cancel,
+        )
+    _report(fleet, as_json, simulate)
+
+
+@click.command("down")
+@options.fleet_name
+@options.yes
+@options.as_json
+@options.simulate
+@options.scenario
+def down_command(
+    name: str, yes: bool, as_json: bool, simulate: bool, scenario: Path | None
+) -> None:
+    """Delete a fleet, and wait until all of it is gone.
+
+    Your own machines are only forgotten.
+    """
+    with options.open_session(name, yes, as_json, simulate, scenario) as (provisioner, session):
+        known = next((fleet for fleet in provisioner.ls() if fleet.name == name), None)
+        own_hosts = known is not None and known.backend == "ssh"
+        if known and not own_hosts:
+            session.confirm(
+                f"Delete {name}: {display.count(len(known.nodes), 'node')}, with disks?"
+            )
+        fleet = provisioner.down(name, on_event=session.on_event, cancel=session.cancel)
+    if as_json:
+        terminal.print_json({"name": name, "cost": fleet.cost, "deleted": True}, simulated=simulate)
+    elif own_hosts:
+        terminal.say(f"{name} is forgotten. Its machines are as they were.")
+    else:
+        terminal.say(f"{name} is gone. Its nodes cost about {display.money(fleet.cost)}.")

@@ -1,0 +1,81 @@
+"""The commands that only look."""
+
+from pathlib import Path
+
+import click
+
+from provisioner.cli import display, options, terminal
+
+
+@click.command("ls")
+@options.as_json
+@options.simulate
+def ls_command(as_json: bool, simulate: bool) -> None:
+    """List the fleets as last seen, without asking the clouds."""
+    with options.open_provisioner(simulate) as provisioner:
+        fleets = provisioner.ls()
+    if as_json:
+        documents = [fleet.model_dump(mode="json") for fleet in fleets]
+        terminal.print_json({"fleets": documents}, simulated=simulate)
+    else:
+        terminal.say(display.fleets(fleets) if fleets else "There are no fleets.")
+
+
+@click.command("status")
+@options.fleet_name
+@options.as_json
+@options.simulate
+@options.scenario
+def status_command(name: str, as_json: bool, simulate: bool, scenario: Path | None) -> None:
+    """Ask the cloud how a fleet is, and show its cost so far."""
+    with options.open_provisioner(simulate, scenario) as provisioner:
+        fleet = provisioner.status(name)
+    for warning in fleet.warnings:
+        terminal.warn(warning)
+    if as_json:
+        terminal.print_json(fleet.model_dump(mode="json"), simulated=simulate)
+    else:
+        terminal.say(display.fleet(fleet))
+
+
+@click.command("offers")
+@click.argument("file", type=click.Path(path_type=Path), required=False)
+@click.option("--gpu", help="As in a fleet file, such as H100:8.")
+@click.option("-b", "--backend", "backends", multiple=True, help="Only this cloud.")
+@click.option("-r", "--region", "regions", multiple=True, help="Only this region.")
+@click.option("--spot/--on-demand", default=None, help="Only one of the two markets.")
+@options.as_json
+@options.simulate
+def offers_command(
+    file: Path | None,
+    gpu: str | None,
+    backends: tuple[str, ...],
+    regions: tuple[str, ...],
+    spot: bool | None,
+    as_json: bool,
+    simulate: bool,
+) -> None:
+    """List what the clouds sell, or what suits a fleet file."""
+    from provisioner.spec import FleetSpec
+
+    flags = {
+        "resources": gpu and {"gpu": gpu},
+        "backends": backends,
+        "regions": regions,
+        "spot_policy": {True: "spot", False: "on-demand", None: None}[spot],
+    }
+    anything = {
+        "nodes": 1,
+        "placement": "cluster",
+        "interconnect": "any",
+        "spot_policy": "auto",
+        "resources": {"gpu": "0..10000", "cpu": "1..", "memory": "0.."},
+    }
+    keys = FleetSpec.from_file(file).to_dict() if file else anything
+    spec = FleetSpec.from_dict(keys | {key: value for key, value in flags.items() if value})
+    with options.open_provisioner(simulate) as provisioner:
+        offers = provisioner.offers(spec, on_event=lambda event: terminal.warn(event.message))
+    if as_json:
+        terminal.print_json({"offers": list(map(display.offer_json, offers))}, simulated=simulate)
+    else:
+        terminal.say(display.offers(offers))

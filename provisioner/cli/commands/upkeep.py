@@ -1,0 +1,152 @@
+"""The commands that look after all fleets and accounts."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from provisioner.cli import display, options, terminal
+from provisioner.errors import ProvisionerError
+
+if TYPE_CHECKING:
+    from provisioner import Sweep
+
+_COLORS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command("gc")
+@click.option("--dry-run", is_flag=True, help="Only show what would be removed.")
+@click.option("--all-owners", is_flag=True, help="List all that this tool made, by owner.")
+@click.option("--owner", metavar="ID", help="Remove all that this owner has, for a lost store.")
+@options.yes
+@options.as_json
+@options.simulate
+@options.scenario
+def gc_command(
+    dry_run: bool,
+    all_owners: bool,
+    owner: str | None,
+    yes: bool,
+    as_json: bool,
+    simulate: bool,
+    scenario: Path | None,
+) -> int:
+    """Find and remove what is in a cloud but in no fleet."""
+    if all_owners and owner is not None:
+        raise click.UsageError("--all-owners only lists; give --owner alone to remove.")
+    if owner == "":
+        raise click.UsageError("--owner needs an id, as --all-owners shows them.")
+    with options.open_session(None, yes, as_json, simulate, scenario) as (provisioner, session):
+
+        def confirm(found: Sweep) -> bool:
+            session.show(
+                f"{display.leftovers(found.orphans)}\n{display.hourly_total(found.orphans)}"
+            )
+            if owner:
+                terminal.warn("If that owner's store is still in use, these are its live fleets.")
+            return not dry_run and session.confirm("Remove them?")
+
+        if all_owners:
+            report = provisioner.inventory()
+        else:
+            report = provisioner.gc(
+                owner=owner, confirm=confirm, on_event=session.on_event, cancel=session.cancel
+            )
+    for warning in (*report.notes, *report.unread):
+        terminal.warn(warning)
+    failure = "Not everywhere could be searched, so there may be more." if report.unread else None
+    if not as_json:
+        terminal.say(_by_owner(report) if all_owners else _outcome(report))
+    return _finish(report.model_dump(mode="json"), failure, as_json, simulate)
+
+
+def _outcome(report: Sweep) -> str:
+    if not report.orphans:
+        return "No orphans were found."
+    return "Nothing was removed." if report.remaining else "They are gone."
+
+
+def _by_owner(report: Sweep) -> str:
+    parts = []
+    ordered = sorted(report.orphans, key=lambda item: item.owner)
+    for owner, group in groupby(ordered, key=lambda item: item.owner):
+        items = list(group)
+        parts.append(f"Owner {owner}: {display.hourly_total(items)}\n{display.leftovers(items)}")
+    advice = "`provision doctor` shows this store's owner. `gc --owner ID` removes another's."
+    return "\n\n".join([*parts, advice]) if parts else "Nothing made by this tool was found."
+
+
+def _finish(document: dict[str, object], failure: str | None, as_json: bool, simulate: bool) -> int:
+    """A report that is worth showing even when it amounts to a failure."""
+    if failure:
+        terminal.tell(f"Error: {failure}", color="red")
+        document["error"] = {"kind": ProvisionerError.kind, "message": failure}
+    if as_json:
+        terminal.print_json(document, simulated=simulate)
+    return ProvisionerError.exit_code if failure else 0
+
+
+@click.command("watch")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.1, 86400),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="Between two looks at each fleet.",
+)
+@click.option("--once", is_flag=True, help="Do one round and end, as from cron.")
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Serve Prometheus metrics on 127.0.0.1 at this port.",
+)
+@options.yes
+@options.as_json
+@options.simulate
+@options.scenario
+def watch_command(
+    interval: float,
+    once: bool,
+    metrics_port: int | None,
+    yes: bool,
+    as_json: bool,
+    simulate: bool,
+    scenario: Path | None,
+) -> None:
+    """Heal, expire and sweep all fleets until stopped."""
+    from provisioner.cli.metrics import serving
+    from provisioner.cli.progress import Log
+
+    log = Log()
+    with options.open_session(None, yes, as_json, simulate, scenario, log) as (
+        provisioner,
+        session,
+    ):
+        session.confirm("watch buys replacements and deletes expired fleets unasked. Go ahead?")
+        with nullcontext() if metrics_port is None else serving(provisioner, log, metrics_port):
+            provisioner.watch(interval=interval, once=once, on_event=log, cancel=session.cancel)
+        if as_json:
+            fleets = [fleet.model_dump(mode="json") for fleet in provisioner.ls()]
+            terminal.print_json({"fleets": fleets}, simulated=simulate)
+
+
+@click.command("doctor")
+@options.as_json
+@options.simulate
+def doctor_command(as_json: bool, simulate: bool) -> int:
+    """Check credentials, permissions and quotas. Creates nothing."""
+    with options.open_provisioner(simulate) as provisioner:
+        findings = provisioner.doctor()
+    for finding in findings if not as_json else ():
+        line = f"{finding.status:8} {finding.backend} {finding.subject}: {finding.detail}"
+        terminal.say(line.removesuffix(": "), color=_COLORS[finding.status])
+    failed = sum(finding.status == "failed" for finding in findings)
+    document: dict[str, object] = {"findings": [finding.model_dump() for finding in findings]}
+    failure = f"{display.count(failed, 'check')} failed." if failed else None
+    return _finish(document, failure, as_json, simulate)

@@ -1,0 +1,177 @@
+"""Fleets, plans and offers as text, for a terminal of 80 columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from provisioner.cli.terminal import table
+
+if TYPE_CHECKING:
+    from provisioner.models import Offer
+    from provisioner.results import Candidate, Fleet, Leftover, Plan
+
+_SHOWN = 10
+_FABRICS = {"infiniband": "InfiniBand", "roce": "RoCE", "ethernet": "Ethernet"}
+
+
+def money(dollars: float | None) -> str:
+    return "unknown" if dollars is None else f"${dollars:,.2f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _fabric(interconnect: str) -> str:
+    return _FABRICS.get(interconnect, interconnect.upper())
+
+
+def _hardware(offer: Offer) -> str:
+    kind = offer.instance_type
+    return f"{kind.gpu.count}x{kind.gpu.name}" if kind.gpu else f"{kind.cpus} CPU"
+
+
+def _domain(offer: Offer) -> str:
+    region = offer.scope.region
+    return offer.domain if offer.domain.startswith(region) else f"{region}/{offer.domain}"
+
+
+def _market(offer: Offer) -> str:
+    return "reserved" if offer.reservation else "spot" if offer.spot else "on-demand"
+
+
+def offer_json(offer: Offer) -> dict[str, Any]:
+    kind = offer.instance_type
+    return {
+        "backend": offer.scope.backend,
+        "region": offer.scope.region,
+        "domain": offer.domain,
+        "instance_type": kind.name,
+        "cpus": kind.cpus,
+        "memory_gb": kind.memory_gb,
+        "gpu": kind.gpu and kind.gpu.model_dump(include={"name", "count", "memory_gb"}),
+        "interconnect": kind.interconnect,
+        "spot": offer.spot,
+        "reservation": offer.reservation,
+        "node_price_per_hour": offer.price,
+        "available": offer.available,
+    }
+
+
+def offers(found: Sequence[Offer]) -> str:
+    return table(
+        ("CLOUD", "DOMAIN", "NODE", "FABRIC", "MARKET", "NODE/HOUR", "TYPE"),
+        [(*_offer_cells(o), money(o.price), o.instance_type.name) for o in found],
+    )
+
+
+def _offer_cells(offer: Offer) -> tuple[str, ...]:
+    fabric = _fabric(offer.instance_type.interconnect)
+    return offer.scope.backend, _domain(offer), _hardware(offer), fabric, _market(offer)
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    return plan.model_dump(mode="json", exclude={"candidates"}) | {
+        "price_per_hour": plan.candidates[0].price_per_hour if plan.candidates else None,
+        "max_price_per_hour": _dearest(plan.candidates),
+        "candidates": [
+            offer_json(c.offer) | c.model_dump(mode="json", exclude={"offer"})
+            for c in plan.candidates
+        ],
+    }
+
+
+def _dearest(candidates: Sequence[Candidate]) -> float | None:
+    prices = [candidate.price_per_hour for candidate in candidates]
+    return None if None in prices else max(filter(None, prices), default=0.0)
+
+
+def plan(plan: Plan) -> str:
+    if plan.action == "none":
+        return f"{plan.name} is as its file says. There is nothing to do."
+    steps = [f"remove {count(plan.remove, 'node')}"] if plan.remove else []
+    steps += [f"add {count(plan.add, 'node')}"] if plan.add else []
+    lines = [f"Plan for {plan.name} ({plan.action}): {', '.join(steps) or 'no nodes change'}"]
+    if shown := plan.candidates[:_SHOWN]:
+        rows = [
+            (i, *_offer_cells(c.offer), money(c.price_per_hour)) for i, c in enumerate(shown, 1)
+        ]
+        header = ("#", "CLOUD", "DOMAIN", "NODE", "FABRIC", "MARKET", "FLEET/HOUR")
+        lines += ["", table(header, rows)]
+        lines += [f"and {more} more" for more in [len(plan.candidates) - len(shown)] if more]
+        lines += ["", f"First choice: {shown[0].offer.instance_type.name}", cost(plan)]
+    notes = [*plan.notes, *_candidate_notes(shown)]
+    notes += dict.fromkeys(f"{a.backend} {a.region}: {a.detail}" for a in plan.skipped)
+    return "\n".join(lines + [f"Note: {note}" for note in notes])
+
+
+def _candidate_notes(candidates: Sequence[Candidate]) -> list[str]:
+    """Each note once, with the places that it concerns."""
+    concerned: dict[str, list[Offer]] = {}
+    for candidate in candidates:
+        for note in candidate.notes:
+            concerned.setdefault(note, []).append(candidate.offer)
+
+    def label(offers: list[Offer]) -> str:
+        kinds = list(dict.fromkeys(f"{o.scope.backend} {o.instance_type.name}" for o in offers))
+        if len(kinds) > 2:
+            kinds = list(dict.fromkeys(f"some of {offer.scope.backend}" for offer in offers))
+        return "" if len(offers) == len(candidates) else f"({', '.join(kinds)}) "
+
+    return [label(offers) + note for note, offers in concerned.items()]
+
+
+def cost(plan: Plan) -> str:
+    first, dearest = plan.candidates[0].price_per_hour, _dearest(plan.candidates)
+    text = "Its price is unknown" if first is None else f"It costs {money(first)} an hour"
+    if dearest is None and first is not None:
+        known = [c for c in plan.candidates if c.price_per_hour is not None]
+        return f"{text}; failover could reach {money(_dearest(known))}, or an unknown price."
+    return f"{text}; failover could reach {money(dearest)}." if dearest != first else f"{text}."
+
+
+def fleet(fleet: Fleet) -> str:
+    alive = sum(node.status in ("starting", "running") for node in fleet.nodes)
+    lines = [f"{fleet.name} is {fleet.status}: {count(alive, 'node')}"]
+    if fleet.price_per_hour != 0 or fleet.cost:
+        lines[0] += f", {money(fleet.price_per_hour)} an hour, {money(fleet.cost)} so far"
+    if group := fleet.placement_group:
+        place = " ".join(filter(None, dict.fromkeys((group.backend, group.region, group.domain))))
+        lines.append(f"{_fabric(fleet.interconnect or '')} in {place}, group {group.name}".strip())
+    if fleet.expires_at:
+        lines.append(f"Its max_duration ends at {fleet.expires_at:%Y-%m-%d %H:%M} UTC.")
+    if fleet.nodes:
+        rows = [(n.rank, n.status, n.private_ip, n.public_ip, n.id) for n in fleet.nodes]
+        lines += ["", table(("RANK", "STATUS", "PRIVATE IP", "PUBLIC IP", "ID"), rows)]
+    if fleet.leftovers:
+        lines += ["", "Still to be removed:", leftovers(fleet.leftovers)]
+    if fleet.status == "degraded":
+        lines += ["", "Apply its file again to replace the lost nodes."]
+    return "\n".join(lines)
+
+
+def fleets(found: Sequence[Fleet]) -> str:
+    def row(fleet: Fleet) -> tuple[object, ...]:
+        group = fleet.placement_group
+        place = f"{group.backend} {group.domain}" if group else fleet.backend
+        prices = money(fleet.price_per_hour), money(fleet.cost)
+        return fleet.name, fleet.status, len(fleet.nodes), place, *prices
+
+    return table(("NAME", "STATUS", "NODES", "WHERE", "PER HOUR", "SO FAR"), map(row, found))
+
+
+def leftovers(items: Sequence[Leftover]) -> str:
+    return table(
+        ("FLEET", "KIND", "WHERE", "PER HOUR", "ID"),
+        [
+            (i.fleet, i.kind, f"{i.backend} {i.region}", money(i.price_per_hour), i.id or i.name)
+            for i in items
+        ],
+    )
+
+
+def hourly_total(items: Sequence[Leftover]) -> str:
+    known = money(sum(item.price_per_hour or 0 for item in items))
+    at_least = "at least " if any(item.price_per_hour is None for item in items) else ""
+    return f"{count(len(items), 'resource')}, {at_least}{known} an hour"

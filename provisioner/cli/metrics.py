@@ -1,0 +1,69 @@
+"""What `watch` tells Prometheus."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from provisioner.cli import terminal
+from provisioner.errors import InputError, StoreError
+
+if TYPE_CHECKING:
+    from provisioner import Provisioner
+    from provisioner.cli.progress import Log
+
+
+class _Fleets(Collector):
+    def __init__(self, provisioner: Provisioner, log: Log) -> None:
+        self._provisioner = provisioner
+        self._log = log
+
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily("provisioner_problems", "Warnings logged.", self._log.problems)
+        try:
+            fleets, is_up = self._provisioner.ls(), True
+        except StoreError:
+            fleets, is_up = [], False
+        yield GaugeMetricFamily("provisioner_store_up", "Whether the state can be read.", is_up)
+
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(
+                f"provisioner_fleet_{name}", meaning, labels=["fleet", *labels]
+            )
+
+        status = gauge("status", "1 for the fleet's status.", "status")
+        nodes = gauge("nodes", "Nodes in each status.", "status")
+        price = gauge("dollars_per_hour", "What it bills now.")
+        cost = gauge("dollars", "What it has cost so far.")
+        leftovers = gauge("leftovers", "Resources that should be gone.")
+        for fleet in fleets:
+            status.add_metric([fleet.name, fleet.status], 1)
+            for state, number in Counter(node.status for node in fleet.nodes).items():
+                nodes.add_metric([fleet.name, state], number)
+            if fleet.price_per_hour is not None:
+                price.add_metric([fleet.name], fleet.price_per_hour)
+            cost.add_metric([fleet.name], fleet.cost)
+            leftovers.add_metric([fleet.name], len(fleet.leftovers))
+        yield from (status, nodes, price, cost, leftovers)
+
+
+@contextmanager
+def serving(provisioner: Provisioner, log: Log, port: int) -> Iterator[None]:
+    registry = CollectorRegistry()
+    registry.register(_Fleets(provisioner, log))
+    try:
+        server, _ = start_http_server(port, addr="127.0.0.1", registry=registry)
+    except OSError as error:
+        raise InputError(f"Metrics cannot be served at port {port}: {error.strerror}.") from None
+    terminal.tell(f"Metrics are at http://127.0.0.1:{server.server_port}/metrics")
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,121 @@
+"""A command that changes things: its question, its progress, and what Ctrl-C does to it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from provisioner.cli import display, terminal
+from provisioner.cli.progress import Lines, progress
+from provisioner.errors import CancelledError, CleanupError, InputError, ProvisionerError
+from provisioner.threads import concurrently
+
+if TYPE_CHECKING:
+    from provisioner import Fleet, Plan, Provisioner
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Session:
+    """The first signal cancels the work, which rolls back. The second ends the process at once."""
+
+    def __init__(
+        self,
+        provisioner: Provisioner,
+        name: str | None,
+        *,
+        yes: bool,
+        as_json: bool,
+        simulate: bool,
+        lines: Lines | None = None,
+    ) -> None:
+        self.cancel = threading.Event()
+        self.on_event = lines or progress()
+        self._provisioner = provisioner
+        self._name = name
+        self._yes = yes
+        self._as_json = as_json
+        self._simulate = simulate
+        self._is_asking = False
+
+    @contextmanager
+    def running(self) -> Iterator[Session]:
+        handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        # Under nohup a hang-up is ignored, and must stay so.
+        handled = [
+            n for n in handled if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
+        ]
+        before = {number: signal.signal(number, self._interrupt) for number in handled}
+        try:
+            yield self
+        finally:
+            self.on_event.close()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def show(self, text: str) -> None:
+        """With --json, stdout is kept for the one document."""
+        (terminal.tell if self._as_json else terminal.say)(text)
+
+    def confirm_plan(self, plan: Plan) -> bool:
+        self.show(display.plan(plan) + "\n")
+        return self.confirm("Go ahead?")
+
+    def confirm(self, question: str) -> bool:
+        """True, or an error: there is no other way on."""
+        if self._yes:
+            return True
+        if not sys.stdin.isatty():
+            raise InputError("There is no terminal to ask on. Add -y to go ahead.")
+        self.on_event.close()
+        self._is_asking = True
+        try:
+            if not click.confirm(terminal.plain(question), err=True):
+                raise ProvisionerError("Declined. Nothing was changed.")
+        except click.Abort:
+            raise CancelledError("Interrupted. Nothing was changed.") from None
+        finally:
+            self._is_asking = False
+        return True
+
+    def _interrupt(self, number: int, _: object) -> None:
+        if self._is_asking:
+            raise KeyboardInterrupt
+        if not self.cancel.is_set():
+            # The interrupted code may hold the very locks that these need.
+            threading.Thread(target=self._begin_to_stop, daemon=True).start()
+            self.cancel.set()
+        elif number != signal.SIGHUP:
+            concurrently(lambda _: self._stop_now(), [None], timeout=10)
+            os._exit(CleanupError.exit_code)
+
+    def _begin_to_stop(self) -> None:
+        terminal.tell("Stopping, and undoing what was bought. Interrupt again to stop at once.")
+
+    def _stop_now(self) -> None:
+        concurrently(lambda view: view.close(), [self.on_event], timeout=1)
+        fleets = [fleet for fleet in self._provisioner.ls() if self._name in (None, fleet.name)]
+        message = "\n".join(["Stopped at once.", *map(self._remains, fleets)])
+        terminal.tell(message, color="red")
+        if self._as_json:
+            known = fleets[0].model_dump(mode="json") if self._name and fleets else {}
+            failure = {"error": {"kind": CleanupError.kind, "message": message}}
+            terminal.print_json(known | failure, simulated=self._simulate)
+        os._exit(CleanupError.exit_code if fleets else CancelledError.exit_code)
+
+    def _remains(self, fleet: Fleet) -> str:
+        flag = " --simulate" * self._simulate
+        lines = [f"{fleet.name} may still have:"]
+        lines += [f"  node {node.id or node.name}" for node in fleet.nodes]
+        lines += [f"  group {group.name}" for group in [fleet.placement_group] if group]
+        lines += [f"  {item.kind} {item.id or item.name}" for item in fleet.leftovers]
+        if fleet.status in ("ready", "unproven", "degraded"):
+            lines.append(f"To remove only what should not be there, run: provision gc{flag}")
+        return "\n".join([*lines, f"To remove it all, run: provision down {fleet.name}{flag}"])

@@ -1,0 +1,104 @@
+"""`--simulate`: the real catalogues on the simulated cloud, with a state of its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from provisioner import registry
+from provisioner.api import Provisioner
+from provisioner.compute import Compute
+from provisioner.errors import InputError, StoreError
+from provisioner.files import private_folder
+from provisioner.models import (
+    Instance,
+    InstanceConfig,
+    Inventory,
+    Offer,
+    PlacementGroup,
+    Selector,
+)
+from provisioner.requirements import Requirements
+from provisioner.spec import Home, load_config, load_document
+from provisioner.testing.backend import SimulatedCompute
+from provisioner.testing.cloud import SimulatedCloud
+from provisioner.testing.journal import JournaledCloud
+from provisioner.testing.offers import make_offer
+from provisioner.testing.scenario import Scenario
+
+
+@contextmanager
+def rehearsal(scenario_file: Path | None) -> Iterator[Provisioner]:
+    scenario = load_document(scenario_file, Scenario) if scenario_file else Scenario()
+    home = Home.locate()
+    folder = home.state_dir / "simulated"
+    try:
+        cloud = JournaledCloud(private_folder(folder) / "cloud.jsonl", scenario.speed)
+    except OSError as error:
+        raise StoreError(f"The state in {folder} cannot be used: {error.strerror}") from None
+    backends = [_StandIn(real, cloud, scenario.advice) for real in _with_catalogues(home)]
+    _check_places(scenario, scenario_file, [o for backend in backends for o in backend.offers])
+    scenario.stage(cloud)
+    with Provisioner(
+        backends=[*backends, _OwnHosts(cloud)],
+        home=folder,
+        database_url=f"sqlite:///{folder / 'state.db'}",
+        clock=cloud.clock,
+    ) as provisioner:
+        yield provisioner
+
+
+def _with_catalogues(home: Home) -> Iterator[Compute]:
+    """The config's backends, or else all that are installed: credentials do not matter here."""
+    config = load_config(home.config_file)
+    for name in config.backend_names or registry.installed():
+        backend = registry.backend_class(name)
+        if backend.catalog_offers is not Compute.catalog_offers:
+            yield backend(
+                config.backend(name, backend.config_type) if config.backend_names else None
+            )
+
+
+def _check_places(scenario: Scenario, file: Path | None, offers: list[Offer]) -> None:
+    """A misspelt domain or quota would quietly rehearse nothing."""
+    domains = {offer.domain for offer in offers} | {"*"}
+    quotas = {quota.name for offer in offers for quota in offer.quotas} | {"public_ips"}
+    named = [("domain", key.partition("/")[0], domains) for key in scenario.capacity]
+    named += [("quota", key.rpartition("/")[2], quotas) for key in scenario.quotas]
+    for what, name, known in named:
+        if name not in known:
+            raise InputError(f"{file}: no {what} is called {name!r}: {', '.join(sorted(known))}")
+
+
+class _StandIn(SimulatedCompute):
+    def __init__(self, real: Compute, cloud: SimulatedCloud, informed: bool) -> None:
+        wide = (Requirements(cluster=cluster, spot_policy="auto") for cluster in (True, False))
+        offers = [offer for wanted in wide for offer in real.catalog_offers(wanted)]
+        batch = real.capabilities.batch
+        super().__init__(cloud, offers, name=real.name, batch=batch, informed=informed)
+        self._real = real
+
+    def catalog_offers(self, requirements: Requirements) -> list[Offer]:
+        return self._real.catalog_offers(requirements)
+
+
+class _OwnHosts(SimulatedCompute):
+    """Pretends to reach each host of an `ssh_config`."""
+
+    def __init__(self, cloud: SimulatedCloud) -> None:
+        super().__init__(cloud, [make_offer("", gpu=None, price=0)], name=registry.OWN_HOSTS)
+
+    def create_instance(
+        self, offer: Offer, config: InstanceConfig, placement_group: PlacementGroup | None
+    ) -> Instance:
+        return Instance(
+            id=config.name,
+            name=config.name,
+            scope=offer.scope,
+            ownership=config.ownership,
+            token=config.token,
+            status="running",
+            attached=True,
+        )
+
+    def list_resources(self, selector: Selector) -> Inventory:
+        return Inventory(scopes=selector.scopes, instances=selector.instances)
