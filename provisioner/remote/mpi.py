@@ -79,7 +79,7 @@ def _text(lines: Sequence[Line], stream: Stream) -> str:
     return "".join(f"{line.text}\n" for line in lines if line.stream == stream)
 
 
-class _Either(threading.Event):
+class LinkedEvent(threading.Event):
     """An event that also reads as set once another is."""
 
     def __init__(self, other: threading.Event | None) -> None:
@@ -109,7 +109,7 @@ class _Job:
         self._daemons: dict[int, Command] = {}
         self._daemon_ends: dict[int, Result] = {}
         self._thread = threading.Thread(target=self._run_daemons, daemon=True)
-        self._over = _Either(cancel)
+        self._over = LinkedEvent(cancel)
 
     def run(self, argv: Sequence[str], timeout: float | None) -> Result:
         rank = self._first.host.rank

@@ -32,6 +32,7 @@ class Node:
     address: str
     cpus: int
     gpus: int
+    has_public_address: bool
     env: Env = field(repr=False)
     """Its own fabric settings, under the fleet file's `env`."""
     survey: Survey
@@ -77,6 +78,8 @@ class Runtime(ABC):
     optional_packages: ClassVar[tuple[str, ...]]
     ports: ClassVar[Mapping[str, int]]
     """Where the search for each of the head's ports begins."""
+    binds_everywhere: ClassVar[bool] = False
+    """It cannot be told to listen on just one address."""
     tunnelled: ClassVar[tuple[str, ...]]
     """Those of its ports that are of use outside the fleet."""
     logs: ClassVar[tuple[str, ...]] = ()

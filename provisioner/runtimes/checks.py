@@ -20,6 +20,17 @@ def require_private_addresses(nodes: Sequence[Node]) -> None:
             )
 
 
+def exposure(runtime: Runtime, nodes: Sequence[Node]) -> str | None:
+    """A warning for the user's own machines. A cloud fleet's firewall admits only SSH."""
+    exposed = [node for node in nodes if node.has_public_address and not node.host.promised]
+    if not (runtime.binds_everywhere and exposed):
+        return None
+    return (
+        f"Warning: {runtime.title} listens on every interface, and there is a public address on "
+        f"{_ranks(exposed)}. Without a firewall, only its token guards it there."
+    )
+
+
 def require_one_version(runtime: Runtime, nodes: Sequence[Node]) -> None:
     if lacking := [node for node in nodes if runtime.package not in node.survey.packages]:
         python = lacking[0].survey.python

@@ -8,7 +8,7 @@ import hashlib
 import textwrap
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from provisioner.errors import NodeError
 from provisioner.remote import Command, Remote, Result, require_ok
@@ -49,6 +49,14 @@ done
 """
 
 
+class Launch(NamedTuple):
+    node: Node
+    daemon: Daemon
+    env: Env
+    files: Mapping[str, str]
+    """For the node's private folder, by name."""
+
+
 class Daemons:
     def __init__(
         self, remote: Remote, runtime: Runtime, cancel: threading.Event | None = None
@@ -76,10 +84,8 @@ class Daemons:
         require_ok(results, f"start {self._runtime.title}")
         return {rank: Survey(**on_node.answer(result)) for rank, result in results.items()}
 
-    def launch(
-        self, launches: Sequence[tuple[Node, Daemon, Env, Mapping[str, str]]], timeout: float
-    ) -> None:
-        """Start each node's daemon, with that environment and those files, all at once."""
+    def launch(self, launches: Sequence[Launch], timeout: float) -> None:
+        """Start them all at once, and return when all are ready."""
         commands = {}
         for node, daemon, env, files in launches:
             ours = {
@@ -99,7 +105,7 @@ class Daemons:
             if not result.ok and result.outcome != "stopped"
         }
         if faults:
-            self.blame([node for node, *_ in launches], faults)
+            self.blame([launch.node for launch in launches], faults)
 
     def blame(self, nodes: Sequence[Node], faults: Mapping[int, str]) -> NoReturn:
         """Raise a `NodeError` that names each faulty node, with the tail of its logs."""

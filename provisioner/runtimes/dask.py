@@ -10,7 +10,6 @@ from provisioner.runtimes.base import HEAD, WORKER, Daemon, Env, Node, Runtime, 
 _MEMORY_SHARE = 0.9  # of the node, or of its cgroup, for all of its workers together
 _SCHEDULER_SHARE = 0.1
 _READY = "Registered to:"
-_DAEMON_ENV = {"DASK_LOGGING__DISTRIBUTED": "info"}  # the level of the lines that we wait for
 
 
 class Dask(Runtime):
@@ -44,7 +43,7 @@ class Dask(Runtime):
         argv = [node.survey.python, "-m", "distributed.cli.dask_scheduler", "--protocol=tls"]
         argv += [f"--host={node.address}", f"--port={session.ports['main']}"]
         argv += [f"--dashboard-address=127.0.0.1:{session.ports['dashboard']}"]
-        return Daemon(HEAD, argv, "Scheduler at:", env=_DAEMON_ENV)
+        return Daemon(HEAD, argv, "Scheduler at:", env=_env(node))
 
     def worker(self, session: Session, node: Node) -> Daemon:
         if session.ucx and not self.uses_ucx([node]):
@@ -55,19 +54,25 @@ class Dask(Runtime):
         common = [f"tls://{session.address}:{session.ports['main']}", f"--host={node.address}"]
         common += [f"--protocol={'ucx' if session.ucx else 'tls'}", "--death-timeout=600"]
         common += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        common += [f"--local-directory={node.survey.folder}"]
         if _has_dask_cuda(node) and not session.workers_per_node:
             argv = [node.survey.python, "-c", "from dask_cuda.cli import worker; worker()", *common]
-            return Daemon(WORKER, argv, _READY, times=node.gpus, env=_DAEMON_ENV)
+            return Daemon(WORKER, argv, _READY, times=node.gpus, env=_env(node))
         workers = session.workers_per_node or _balanced_workers(node.cpus)
         share = _MEMORY_SHARE - (_SCHEDULER_SHARE if node.host.id == session.head_id else 0)
         argv = [node.survey.python, "-m", "distributed.cli.dask_worker", *common]
         argv += [f"--nworkers={workers}", f"--nthreads={max(1, node.cpus // workers)}"]
         argv += [f"--memory-limit={share / workers:.6f}"]
-        return Daemon(WORKER, argv, _READY, times=workers, env=_DAEMON_ENV)
+        return Daemon(WORKER, argv, _READY, times=workers, env=_env(node))
 
     def uses_ucx(self, nodes: Sequence[Node]) -> bool:
         return all(_has_dask_cuda(n) and "distributed-ucxx" in n.survey.packages for n in nodes)
+
+
+def _env(node: Node) -> Env:
+    return {
+        "DASK_TEMPORARY_DIRECTORY": node.survey.folder,
+        "DASK_LOGGING__DISTRIBUTED": "info",  # the level of the lines that we wait for
+    }
 
 
 def _has_dask_cuda(node: Node) -> bool:

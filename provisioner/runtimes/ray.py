@@ -33,6 +33,7 @@ class Ray(Runtime):
     install = "ray[default]"
     optional_packages = ("grpcio",)
     ports = {"main": 6379, "client": 10001, "dashboard": 8265}  # noqa: RUF012
+    binds_everywhere = True
     tunnelled = ("client", "dashboard")
     logs = ("session_latest/logs/gcs_server.err", "session_latest/logs/raylet.err")
     clean_up = _CONFIG + _RESTORE_HOME

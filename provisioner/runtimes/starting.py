@@ -4,14 +4,17 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
 from provisioner.errors import NodeError
 from provisioner.fabric import discover, environment
-from provisioner.remote import Remote, require_ok
+from provisioner.fabric.facts import NodeFacts
+from provisioner.remote import Command, Remote, require_ok
+from provisioner.remote.mpi import LinkedEvent
 from provisioner.runtimes import checks, on_node
-from provisioner.runtimes.base import HEAD, WORKER, Daemon, Node, Runtime, Session, env_file
-from provisioner.runtimes.daemons import SLACK_SECONDS, Daemons
+from provisioner.runtimes.base import HEAD, WORKER, Daemon, Env, Node, Runtime, Session, env_file
+from provisioner.runtimes.daemons import SLACK_SECONDS, Daemons, Launch
 from provisioner.runtimes.records import Record
 from provisioner.spec import RuntimeSpec
 
@@ -78,6 +81,7 @@ class Start:
                 address=str(fabric.control[host.rank].address),
                 cpus=fabric.nodes[host.rank].cpus,
                 gpus=len(fabric.nodes[host.rank].gpus),
+                has_public_address=_has_public_address(fabric.nodes[host.rank]),
                 env=settings[host.rank] | roster.env,
                 survey=surveys[host.rank],
             )
@@ -124,18 +128,16 @@ class Start:
     def _join(self, session: Session, nodes: list[Node]) -> tuple[Session, list[Node]]:
         head, fresh = nodes[0], not session.proven
         new = [node for node in nodes if not self._is_member(session, node)]
-        workers = [(n, daemon) for n in new if (daemon := self._runtime.worker(session, n))]
         spared = None if fresh else head.rank
+        if warning := checks.exposure(self._runtime, new):
+            self._tell(warning)
         try:
             if fresh:
                 self._tell(f"Starting {self._runtime.title}'s head on rank {head.rank}")
                 self._launch(session, [(head, self._runtime.head(session, head))])
             elif used := [node.rank for node in new if node.survey.has_traces]:
                 require_ok(self._daemons.end(used, spare_head_of=spared), "clear dead workers away")
-            if workers:
-                self._tell(f"Starting workers on {count_nodes(len(workers))}")
-                self._launch(session, workers)
-            self._prove(session, nodes, new)
+            self._launch_and_prove(session, nodes, new)
         except BaseException:
             self._undo(new, spared)
             raise
@@ -148,21 +150,36 @@ class Start:
             WORKER in node.survey.running or self._runtime.worker(session, node) is None
         )
 
+    def _launch_and_prove(self, session: Session, nodes: list[Node], new: list[Node]) -> None:
+        """The proof's client takes seconds to connect, so it starts beside the workers."""
+        workers = [(n, daemon) for n in new if (daemon := self._runtime.worker(session, n))]
+        over = LinkedEvent(self._cancel)
+        proof = {nodes[0].rank: self._proof(session, nodes, new)}
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                proving = pool.submit(self._remote.run, proof, cancel=over)
+                if workers:
+                    self._tell(f"Starting workers on {_count_nodes(len(workers))}")
+                    self._launch(session, workers)
+                self._tell("Checking that tasks run and data moves" if new else "Checking members")
+                (result,) = proving.result().values()
+            finally:
+                over.set()
+        if not result.ok:
+            self._daemons.blame(nodes, {result.rank: f"a client there {result.problem}"})
+        if faults := on_node.answer(result):
+            self._daemons.blame(nodes, {int(rank): fault for rank, fault in faults.items()})
+
     def _launch(self, session: Session, daemons: Sequence[tuple[Node, Daemon]]) -> None:
         secrets, launches = self._record.secrets(), []
         for node, daemon in daemons:
             connection = self._runtime.client_env(session, node.survey.folder)
-            # A driver gets no fabric settings, since vLLM would copy them to every other node.
-            activate = (
-                f'PATH={shlex.quote(str(PurePosixPath(node.survey.python).parent))}:"$PATH"\n'
-            )
-            driver = env_file(connection | {"VLLM_HOST_IP": node.address}) + activate
-            launches.append((node, daemon, node.env | connection, secrets | {"env": driver}))
+            files = secrets | {"env": _driver_profile(node, connection)}
+            launches.append(Launch(node, daemon, node.env | connection, files))
         self._daemons.launch(launches, self._time_left())
 
-    def _prove(self, session: Session, nodes: Sequence[Node], new: Sequence[Node]) -> None:
+    def _proof(self, session: Session, nodes: Sequence[Node], new: Sequence[Node]) -> Command:
         """Every node must be a member. Data goes round a ring, on the links of the new nodes."""
-        self._tell("Checking that tasks run and data moves" if new else "Checking the members")
         head, ranks, new_ranks = nodes[0], [n.rank for n in nodes], {n.rank for n in new}
         ring = zip(ranks, [*ranks[1:], ranks[0]], strict=True)
         timeout = self._time_left()
@@ -174,14 +191,8 @@ class Start:
             "timeout": timeout,
         }
         env = head.env | self._runtime.client_env(session, head.survey.folder)
-        proof = on_node.script(
-            f"prove_{self._runtime.name}", head.survey.python, request, env, timeout + SLACK_SECONDS
-        )
-        (result,) = self._remote.run({head.rank: proof}, cancel=self._cancel).values()
-        if not result.ok:
-            self._daemons.blame(nodes, {head.rank: f"a client there {result.problem}"})
-        if faults := on_node.answer(result):
-            self._daemons.blame(nodes, {int(rank): fault for rank, fault in faults.items()})
+        script = f"prove_{self._runtime.name}"
+        return on_node.script(script, head.survey.python, request, env, timeout + SLACK_SECONDS)
 
     def _undo(self, new: Sequence[Node], spared: int | None) -> None:
         if not new:
@@ -203,5 +214,15 @@ class Start:
         return shlex.join(["provision", "stop", self._remote.roster.name, self._runtime.name])
 
 
-def count_nodes(count: int) -> str:
+def _has_public_address(facts: NodeFacts) -> bool:
+    return any(address.ip.is_global for nic in facts.nics for address in nic.addresses)
+
+
+def _driver_profile(node: Node, connection: Env) -> str:
+    """Without the node's fabric settings, since vLLM would copy a driver's to every other node."""
+    programs = shlex.quote(str(PurePosixPath(node.survey.python).parent))
+    return env_file(connection | {"VLLM_HOST_IP": node.address}) + f'PATH={programs}:"$PATH"\n'
+
+
+def _count_nodes(count: int) -> str:
     return f"{count} node{'s' * (count != 1)}"

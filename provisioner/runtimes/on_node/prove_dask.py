@@ -18,7 +18,7 @@ def main(request: dict[str, Any]) -> dict[int, str]:
 async def prove(request: dict[str, Any]) -> dict[int, str]:
     deadline = time.monotonic() + request["timeout"]
     client = await Client(asynchronous=True, timeout=request["timeout"])
-    workers, faults = await members(client, request["nodes"], deadline)
+    workers, faults = await members(client, request, deadline)
     if faults:
         return faults
     room = asyncio.Semaphore(16)  # the data passes through the scheduler's memory
@@ -35,17 +35,18 @@ async def prove(request: dict[str, Any]) -> dict[int, str]:
     links = {(s, t): asyncio.ensure_future(cross(s, t)) for s, t in request["links"]}
     if links:
         await asyncio.wait(links.values(), timeout=max(0.1, deadline - time.monotonic()))
-    return {
-        target: f"it did not run a task on data from rank {source}: {why}"
-        for (source, target), link in links.items()
-        if (why := repr(link.exception() or "").strip("'") if link.done() else "time ran out")
-    }
+    for (source, target), link in links.items():
+        if not link.done() or link.exception():
+            why = repr(link.exception()) if link.done() else "time ran out"
+            faults[target] = f"it did not run a task on data from rank {source}: {why}"
+    return faults
 
 
 async def members(
-    client: Any, nodes: list[dict[str, Any]], deadline: float
+    client: Any, request: dict[str, Any], deadline: float
 ) -> tuple[dict[int, str], dict[int, str]]:
-    """Each node's latest worker: those of a node that was replaced stay listed for a while."""
+    """One worker per node. Those of a replaced node stay listed at its address, but are silent."""
+    began = await client.run_on_scheduler(lambda: time.time())
     while True:
         listed = await client.run_on_scheduler(
             lambda dask_scheduler: [
@@ -53,8 +54,12 @@ async def members(
                 for address, worker in dask_scheduler.workers.items()
             ]
         )
-        latest = {host: address for _, host, address in sorted(listed)}
-        faults = {n["rank"]: "it has not joined" for n in nodes if n["address"] not in latest}
+        latest = {host: (seen, address) for seen, host, address in sorted(listed)}
+        workers, faults = {}, {}
+        for node in request["nodes"]:
+            seen, workers[node["rank"]] = latest.get(node["address"], (0, ""))
+            if seen <= (began if node["rank"] in request["new"] else 0):
+                faults[node["rank"]] = "it has not joined"
         if not faults or time.monotonic() > deadline:
-            return {node["rank"]: latest.get(node["address"], "") for node in nodes}, faults
+            return workers, faults
         await asyncio.sleep(0.1)
