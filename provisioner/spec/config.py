@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 from provisioner.errors import InputError
 from provisioner.spec.document import Document, M
 from provisioner.spec.home import expand_user
-from provisioner.spec.values import Section
+from provisioner.spec.values import Section, without_nulls
 
 
 def _with_defaults(value: object) -> object:
@@ -44,7 +44,7 @@ class Config:
         return None if self._sections is None else tuple(self._sections)
 
     def backend(self, name: str, config_type: type[M]) -> M:
-        section = (self._sections or {}).get(name) or {}
+        section = without_nulls((self._sections or {}).get(name) or {}, config_type)
         return replace(self._document, data=section, at=("backends", name)).validate(config_type)
 
     def error(self, name: str, message: str) -> InputError:

@@ -62,8 +62,6 @@ class _Login(Section):
 
 
 class Jump(_Login):
-    shorthand = ("string",)
-
     hostname: _Hostname
 
     @classmethod

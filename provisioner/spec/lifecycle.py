@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from provisioner.spec.problems import quote
 from provisioner.spec.values import (
-    SCALAR,
     Count,
     Duration,
     Line,
+    NotBool,
     NotEmpty,
     Port,
     Positive,
@@ -24,6 +24,7 @@ from provisioner.spec.values import (
 )
 
 MAX_NODES = 10_000
+RUNTIMES = ("ray", "dask")
 _EVENTS: Final = ("no-capacity", "interruption", "error")
 
 
@@ -39,7 +40,6 @@ _Nodes = Annotated[Count, AfterValidator(within_node_limit)]
 class NodeCounts(Section):
     """`apply` asks for `target` nodes and settles for `min`. `max` bounds `scale`."""
 
-    shorthand = SCALAR
     synonyms: ClassVar = {"count": "target", "desired": "target"}
 
     min: _Nodes = 0
@@ -67,8 +67,6 @@ class NodeCounts(Section):
 
 class _Switched(Section):
     """A mapping for which `true` stands for all the defaults."""
-
-    shorthand = ("boolean",)
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -98,14 +96,13 @@ class VerifySpec(_Switched):
 
 
 class RuntimeSpec(Section):
-    shorthand = ("string", "boolean")
     synonyms: ClassVar = {"type": "name", "venv": "python"}
 
-    name: Annotated[Literal["ray", "dask"], any_case("ray", "dask")]
+    name: Annotated[Literal["ray", "dask"], any_case(*RUNTIMES)]
     python: Line = "python3"
     """An interpreter or a virtual environment, on the nodes."""
     port: Port | None = None
-    workers_per_node: Annotated[Count, Field(gt=0)] | None = None
+    workers_per_node: Annotated[int, Field(gt=0), NotBool] | None = None
     timeout: Annotated[Duration, Field(gt=0)] = 120.0
 
     @classmethod

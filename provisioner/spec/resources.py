@@ -15,6 +15,7 @@ from provisioner.spec.values import (
     SCALAR,
     Count,
     Line,
+    NotBool,
     OneOrMore,
     Section,
     Size,
@@ -29,11 +30,10 @@ _VENDORS = ("nvidia", "amd", "google", "intel", "tenstorrent")
 _VENDOR_ALIASES = {"tpu": "google", "tt": "tenstorrent"}
 _ARCH_ALIASES = {"x8664": "x86", "amd64": "x86", "arm64": "arm", "aarch64": "arm"}
 
-_Bound = Annotated[Count, Field(le=1_000_000)]
+_Bound = Annotated[int, Field(ge=0, le=1_000_000), NotBool]
 
 
 class _Range(Section):
-    shorthand = SCALAR
     example: ClassVar[str]
 
     min: float | None = None
@@ -88,8 +88,6 @@ def _tokens(text: str, kind_of: Callable[[str], str], example: str) -> dict[str,
 
 
 class CpuSpec(Section):
-    shorthand = SCALAR
-
     arch: Annotated[Literal["x86", "arm"], any_case("x86", "arm", **_ARCH_ALIASES)] | None = None
     count: CountRange = Field(default_factory=lambda: CountRange(min=2))
 
@@ -135,7 +133,6 @@ _Capability = Annotated[
 
 
 class GpuSpec(Section):
-    shorthand = SCALAR
     synonyms: ClassVar = {"type": "name", "model": "name", "vram": "memory"}
 
     vendor: _Vendor | None = None
@@ -158,8 +155,6 @@ class GpuSpec(Section):
 
 
 class DiskSpec(Section):
-    shorthand = SCALAR
-
     size: SizeRange
 
     @classmethod

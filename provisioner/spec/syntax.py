@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NoReturn
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import Node
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
@@ -17,10 +18,15 @@ from provisioner.spec.problems import Problem
 MAX_DEPTH = 32
 _MAX_ITEMS = 10_000
 
+# Text pasted from a web page has no-break spaces, which YAML takes for part of a word.
+STRAY_SPACE = re.compile("^ *\xa0|:\xa0")
+STRAY_SPACE_ADVICE = "this line has a no-break space; use a plain one"
+
 _TAG = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {_TAG + kind for kind in ("str", "int", "float", "bool", "null", "seq", "map")}
 _HINTS = {
     "'\\t'": "indent with spaces, not tabs",
+    "'`'": "remove the Markdown fence, or put the value in quotes",
     "mapping values are not allowed": "check the indentation, and quote text that holds ': '",
     "cannot start any token": "put the value in quotes",
     "undefined alias": "define the anchor first, or quote text that starts with '*'",
@@ -30,6 +36,13 @@ _HINTS = {
 
 
 class _Scanner(Scanner):
+    def fetch_more_tokens(self) -> Any:
+        try:
+            return super().fetch_more_tokens()
+        except (ValueError, OverflowError):  # from an escape such as \UFFFFFFFF
+            mark = self.reader.get_mark()
+            raise MarkedYAMLError(problem="a number is out of range", problem_mark=mark) from None
+
     def scan_to_next_token(self) -> Any:
         """YAML allows a tab wherever it is not indentation. ruamel alone does not."""
         super().scan_to_next_token()
@@ -77,13 +90,12 @@ def compose(text: str, source: str) -> Node | None:
                 refuse(source, line_of(node), "a second document starts here; give it its own file")
             root = node
     except MarkedYAMLError as error:
-        refuse(source, *_syntax_fault(error))
+        refuse(source, *_syntax_fault(error, text))
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         refuse(source, line, f"remove the control character U+{error.character:04X}")
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
-        # ruamel lets a bad \U escape or %YAML version through as a built-in error.
-        refuse(source, yaml.reader.line + 1, f"cannot read this YAML: {error}")
+    except AssertionError as error:  # how ruamel refuses the version in `%YAML 1.7`
+        refuse(source, 1, f"cannot read this YAML: {error}")
     return root
 
 
@@ -99,10 +111,13 @@ def line_of(node: Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _syntax_fault(error: MarkedYAMLError) -> tuple[int, str]:
+def _syntax_fault(error: MarkedYAMLError, text: str) -> tuple[int, str]:
     """The line and the message, without ruamel's excerpt of the file, which may hold a secret."""
     problem = error.problem or ""
     line = (error.problem_mark or error.context_mark).line + 1
+    for number, written in enumerate(text.split("\n")[:line], 1):
+        if number >= line - 1 and STRAY_SPACE.search(written):
+            return number, STRAY_SPACE_ADVICE
     message = f"cannot read this YAML: {problem}"
     if error.context_mark and error.context_mark.line + 1 != line:
         message += f" ({error.context} from line {error.context_mark.line + 1})"

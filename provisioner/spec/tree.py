@@ -12,7 +12,15 @@ from typing import Any, NoReturn
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from provisioner.spec.problems import Location, Problem, quote
-from provisioner.spec.syntax import MAX_DEPTH, compose, kind_of, line_of, refuse
+from provisioner.spec.syntax import (
+    MAX_DEPTH,
+    STRAY_SPACE,
+    STRAY_SPACE_ADVICE,
+    compose,
+    kind_of,
+    line_of,
+    refuse,
+)
 from provisioner.spec.text import MAX_BYTES
 
 # What a file may come to with its aliases written out: ample for 10,000 hosts.
@@ -22,7 +30,7 @@ _MAX_CHARACTERS = 2 * MAX_BYTES
 # What word processors and web pages leave in pasted text, and YAML takes for part of a value.
 _PASTED = {
     re.compile("^[\u2018\u201c\u201e]"): "this starts with a curly quote; use a straight one",
-    re.compile("^\xa0|:\xa0"): "this line has a no-break space; use a plain one",
+    STRAY_SPACE: STRAY_SPACE_ADVICE,
 }
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -51,8 +52,6 @@ class Section(Model):
 
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    shorthand: ClassVar[tuple[str, ...]] = ()
-    """The JSON types that may stand in for the mapping."""
     synonyms: ClassVar[Mapping[str, str]] = {}
     """What other tools call our keys, for the suggestion in an error."""
 
@@ -67,9 +66,12 @@ class Section(Model):
         if isinstance(value, cls):
             return value
         value = cls.expand(value)
-        if not isinstance(value, Mapping):
-            return value
-        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+        return without_nulls(value, cls) if isinstance(value, Mapping) else value
+
+
+def without_nulls(keys: Mapping[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """An unknown key stays, to be reported."""
+    return {k: v for k, v in keys.items() if v is not None or k not in model.model_fields}
 
 
 def squeeze(value: object, expected: str) -> str:
@@ -141,17 +143,26 @@ def matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def any_case(*options: str, **aliases: str) -> BeforeValidator:
-    """For a Literal: accept it in any letter case, and with `_` for `-`."""
-    spellings = {option.replace("-", ""): option for option in options} | aliases
+class Choice:
+    """Reads one of some words in any letter case, with or without its hyphens."""
 
-    def choose(value: object) -> str:
+    def __init__(self, options: tuple[str, ...], aliases: Mapping[str, str]) -> None:
+        self.options = options
+        self.spellings = {option.replace("-", ""): option for option in options} | dict(aliases)
+
+    def __call__(self, value: object) -> str:
         word = re.sub("[-_ ]", "", str(value).lower()) if isinstance(value, str | bool) else ""
-        if word not in spellings:
-            raise ValueError(expected_one_of(value, options))
-        return spellings[word]
+        if word not in self.spellings:
+            raise ValueError(expected_one_of(value, self.options))
+        return self.spellings[word]
 
-    return BeforeValidator(choose)
+
+def any_case(*options: str, **aliases: str) -> BeforeValidator:
+    return BeforeValidator(Choice(options, aliases))
+
+
+def unless_off(value: object) -> object:
+    return None if switch(value) is False else value
 
 
 def _listed(value: object) -> object:
@@ -184,16 +195,17 @@ def accepts(*types: str) -> WithJsonSchema:
 OneOrMore = BeforeValidator(_listed)
 Words = BeforeValidator(_comma_listed)
 """`OneOrMore` for items that never hold a comma, so that `a, b` is two of them."""
-OrOff = BeforeValidator(lambda value: None if switch(value) is False else value)
+OrOff = BeforeValidator(unless_off)
+NotBool = BeforeValidator(_not_a_switch)
 NotEmpty = Field(min_length=1)
 
 Duration = Annotated[float, BeforeValidator(seconds), accepts(*SCALAR)]
 """Seconds, written as a number or as `90s`, `1.5h`, `1h30m`."""
 Size = Annotated[float, BeforeValidator(_gigabytes), accepts(*SCALAR)]
 """GB, written as a number or as `512MB`, `80GiB`, `1.5TB`."""
-Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
-Port = Annotated[int, Field(ge=1, le=65_535), BeforeValidator(_not_a_switch)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(ge=0), NotBool]
+Port = Annotated[int, Field(ge=1, le=65_535), NotBool]
+Positive = Annotated[float, Field(gt=0), NotBool]
 Dollars = Annotated[float, Field(gt=0), BeforeValidator(_without_dollar), accepts(*SCALAR)]
 Text = Annotated[str, AfterValidator(_storable)]
 Line = Annotated[str, AfterValidator(_one_line)]
