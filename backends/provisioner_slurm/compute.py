@@ -144,7 +144,7 @@ class SlurmCompute(Compute):
     def finish_instances(
         self, nodes: Sequence[tuple[Instance, InstanceConfig]]
     ) -> Sequence[Instance]:
-        """Slurm stops honouring --switches after the site's max_switch_wait, so check."""
+        """Take Slurm's names, and check the switches: --switches lapses after a while."""
         tree, seats = site.switches(), [_Seat.of(instance) for instance, _ in nodes]
         paths = [tuple(s.name for s in tree if seat.node in s.nodes) for seat in seats]
         spread = len({path[-1:] for path in paths})
@@ -153,7 +153,10 @@ class SlurmCompute(Compute):
                 f"Slurm spread job {seats[0].job} over {spread} switches, not {allowed}. "
                 "To accept that, set `one_switch: false` for slurm in the config."
             )
-        return [node.replace(topology=path) for (node, _), path in zip(nodes, paths, strict=True)]
+        return [
+            instance.replace(name=seat.node, topology=path)
+            for (instance, _), seat, path in zip(nodes, seats, paths, strict=True)
+        ]
 
     def terminate_instances(self, instances: Sequence[Instance]) -> None:
         """A job goes whole, so naming only nodes that it never got leaves it alone."""

@@ -2,10 +2,13 @@
 
 import ipaddress
 import re
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 
+from provisioner.clock import Clock
 from provisioner.compute import BackendConfig, Capabilities, Compute
 from provisioner.errors import BackendError, InvalidError
 from provisioner.models import (
@@ -46,7 +49,12 @@ class _Attachment(BackendData):
 class SshCompute(Compute):
     name = "ssh"
     config_type = SshConfig
-    capabilities = Capabilities(settle_time=0, concurrency=8)  # a jump host's MaxStartups is 10
+    capabilities = Capabilities(settle_time=0, concurrency=64)
+
+    def __init__(self, config: SshConfig | None = None, *, clock: Clock | None = None) -> None:
+        super().__init__(config, clock=clock)
+        # Each create has its own connection to a jump host, whose MaxStartups is usually 10.
+        self._jumps = threading.Semaphore(8)
 
     def get_offers(self, requirements: Requirements) -> list[Offer]:
         hardware = InstanceType(name="own", cpus=0, memory_gb=0)
@@ -84,7 +92,9 @@ class SshCompute(Compute):
             backend_data=_Attachment(ssh=config.host.ssh, folder=folder).dump(),
         )
         is_chosen = config.host.internal_ip or config.host.network
-        [result] = _run(_ADDRESSES if is_chosen else _PING, [instance])
+        roster = _roster([instance])
+        with self._jumps if _has_jump(roster) else nullcontext():
+            [result] = _run(_ADDRESSES if is_chosen else _PING, roster)
         if not result.ok:
             raise BackendError(f"Cannot use {instance.id}: {result.problem}")
         private_ip = _chosen_address(config.host, result.stdout) if is_chosen else None
@@ -100,7 +110,7 @@ class SshCompute(Compute):
         listed: list[Instance] = []
         for _, group in groupby(known, key=lambda node: node.ownership):
             nodes = list(group)
-            listed += map(_as_seen, nodes, _run(_PING, nodes))
+            listed += map(_as_seen, nodes, _run(_PING, _roster(nodes)))
         return Inventory(scopes=(_SCOPE,), instances=tuple(listed), problems=problems)
 
 
@@ -110,15 +120,24 @@ def _identity(target: SshTarget) -> str:
     return f"{_identity(target.proxy_jump)}/{place}" if target.proxy_jump else place
 
 
-def _run(command: Command, fleet: Sequence[Instance]) -> list[Result]:
+def _roster(fleet: Sequence[Instance]) -> Roster:
     hosts = tuple(
         Host(rank=rank, id=node.id, name=node.id, ssh=_Attachment.of(node).ssh)
         for rank, node in enumerate(fleet)
     )
     marks, folder = fleet[0].ownership, _Attachment.of(fleet[0]).folder
-    roster = Roster(
+    return Roster(
         name=marks.fleet_name, id=marks.fleet_id, backend="ssh", hosts=hosts, folder=folder
     )
+
+
+def _has_jump(roster: Roster) -> bool:
+    from provisioner.remote.routes import Routes
+
+    return Routes(roster).to(roster.hosts[0]).jump is not None
+
+
+def _run(command: Command, roster: Roster) -> list[Result]:
     with Remote(roster) as remote:
         return list(remote.run(command).values())
 

@@ -12,6 +12,8 @@ Stream = Literal["stdout", "stderr"]
 Outcome = Literal["exited", "timeout", "stopped", "unreachable", "untrusted"]
 
 _TAIL_LINES = 10
+# The surrogates left out stand for bytes on our own command line that were not UTF-8.
+_UNSENDABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class Command:
     def __post_init__(self) -> None:
         if isinstance(self.argv, str) or not self.argv:
             raise InputError("A command is a list of a program and its arguments.")
-        if any("\0" in text for text in (*self.argv, *self.env.values())):
-            raise InputError("An argument or a variable cannot hold a NUL character.")
+        if any(map(_UNSENDABLE.search, (*self.argv, *self.env.values()))):
+            raise InputError("An argument or a variable holds a NUL, or is not valid text.")
         for name in self.env:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise InputError(f"{name!r} is not a valid name for an environment variable.")

@@ -8,13 +8,13 @@ The script brackets the command's output with a marker. That separates it from w
 shell or srun prints, and tells the command's exit code from the transport's.
 """
 
-import os
 from shlex import join, quote
 
 from provisioner.remote.commands import Command
 
 GRACE_SECONDS = 5
 """How long a process has between SIGTERM and SIGKILL."""
+_BYTES = "surrogateescape"  # so that any bytes pass through text unchanged
 
 # Launchers such as torchrun move their workers to sessions of their own, so the process group is
 # not enough: processes are also found by a variable that they inherit. The braces make the shell
@@ -57,15 +57,13 @@ exit 0
 
 def render(command: Command, marker: str, *, clean_up_failure: bool, linger: bool) -> bytes:
     """With `linger`, the script stays for as long as anything that the command left running."""
-    stdin = command.stdin if isinstance(command.stdin, str) else os.fsdecode(command.stdin)
-    return os.fsencode(
-        _SCRIPT.format(
-            marker=marker,
-            grace=GRACE_SECONDS,
-            argv=join(command.argv),
-            env=" ".join(f"{name}={quote(value)}" for name, value in command.env.items()),
-            stdin=quote(stdin.replace("\\", "\\\\").replace("\0", "\\0000")),
-            clean_up_failure=str(clean_up_failure).lower(),
-            linger=str(linger).lower(),
-        )
-    )
+    stdin = command.stdin if isinstance(command.stdin, str) else command.stdin.decode(errors=_BYTES)
+    return _SCRIPT.format(
+        marker=marker,
+        grace=GRACE_SECONDS,
+        argv=join(command.argv),
+        env=" ".join(f"{name}={quote(value)}" for name, value in command.env.items()),
+        stdin=quote(stdin.replace("\\", "\\\\").replace("\0", "\\0000")),
+        clean_up_failure=str(clean_up_failure).lower(),
+        linger=str(linger).lower(),
+    ).encode(errors=_BYTES)

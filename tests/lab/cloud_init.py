@@ -5,7 +5,7 @@ import json
 import shlex
 import subprocess
 
-from tests.lab.machine import USER
+from tests.lab.machine import HOME, USER
 
 
 def parse(user_data):
@@ -24,6 +24,7 @@ def start(host, config):
     """Like the real one, it goes on in the background, and past a command that fails."""
     steps = [
         *map(_command, config.get("bootcmd", [])),
+        f"install -d -m 700 -o {USER} -g {USER} {HOME}/.ssh",
         *map(_write_file, config.get("write_files", [])),
         *map(_command, config.get("runcmd", [])),
         "mkdir -p /run/cloud-init; echo '{}' >/run/cloud-init/result.json",

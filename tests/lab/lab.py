@@ -178,6 +178,13 @@ class Lab(Machine):
                 raise RuntimeError(f"{function.__name__} failed in the lab:\n{done.stderr}")
             return pickle.loads(Path(file.name).read_bytes())
 
+    def pytest(self, path, **env):
+        """Run a file of tests on the workstation, where the lab's addresses are in reach."""
+        flags = ["--noconftest", "-q", "-p", "no:cacheprovider", f"--basetemp={self.folder}/pytest"]
+        env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        done = self.run(sys.executable, "-m", "pytest", *flags, path, env=env)
+        assert done.returncode == 0, done.stdout + done.stderr
+
     def _users_folder(self, name, mode=0o755):
         folder = self.folder / name
         folder.mkdir(parents=True, exist_ok=True)

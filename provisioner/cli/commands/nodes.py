@@ -1,0 +1,114 @@
+"""ssh and exec."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from provisioner.cli import options, terminal
+from provisioner.errors import InputError, NodeError
+
+if TYPE_CHECKING:
+    from provisioner.remote import Line, Result
+
+
+@click.command("ssh")
+@options.fleet_name
+@click.argument("rest", nargs=-1, metavar="[RANK] [-- COMMAND...]")
+@options.simulate
+def ssh_command(name: str, rest: tuple[str, ...], simulate: bool) -> None:
+    """Log in to a node, by default the master.
+
+    With a COMMAND, run just that, with its input, output and exit code passed through.
+    """
+    rank, command = (int(rest[0]), rest[1:]) if rest and rest[0].isdecimal() else (0, rest)
+    with options.open_cluster(name, simulate) as cluster:
+        argv = cluster.login_argv(rank, command, tty=sys.stdin.isatty() and sys.stdout.isatty())
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        raise NodeError(f"Cannot run {argv[0]}: {error.strerror}.") from error
+
+
+@click.command("exec")
+@options.fleet_name
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--ranks", metavar="LIST", help="Only these nodes, such as 0,2-5.")
+@click.option("--timeout", metavar="DURATION", help="End it after this long, such as 90s or 5m.")
+@options.as_json
+@options.simulate
+def exec_command(
+    name: str,
+    command: tuple[str, ...],
+    ranks: str | None,
+    timeout: str | None,
+    as_json: bool,
+    simulate: bool,
+) -> int:
+    """Run a command on all nodes at once.
+
+    No shell sees the arguments. For pipes and variables, run: sh -c '...'
+    """
+    chosen = None if ranks is None else _parse_ranks(ranks)
+    seconds = None if timeout is None else _parse_timeout(timeout)
+    with options.open_cluster(name, simulate) as cluster:
+        show = None if as_json else _show
+        results = cluster.exec(command, ranks=chosen, on_output=show, timeout=seconds)
+    failure = _name_failures(list(results.values()))
+    if failure:
+        terminal.tell(f"Error: {failure}", color="red")
+    if as_json:
+        nodes = [_as_json(result) for result in results.values()]
+        error = {"error": {"kind": NodeError.kind, "message": failure}} if failure else {}
+        terminal.print_json({"name": name, "nodes": nodes, **error}, simulated=simulate)
+    return NodeError.exit_code if failure else 0
+
+
+def _show(line: Line) -> None:
+    write = terminal.say if line.stream == "stdout" else terminal.tell
+    write(f"[{line.rank}] {line.text}")
+
+
+def _as_json(result: Result) -> dict[str, object]:
+    keys = ("rank", "outcome", "exit_code", "stdout", "stderr", "reason")
+    return {key: getattr(result, key) for key in keys}
+
+
+def _name_failures(results: list[Result]) -> str:
+    """Nodes that failed alike share a line."""
+    alike: dict[str, list[str]] = {}
+    for result in results:
+        if not result.ok:
+            alike.setdefault(result.summary, []).append(str(result.rank))
+    if not alike:
+        return ""
+    lines = [f"rank{'s' * (len(rs) > 1)} {', '.join(rs)}: {why}" for why, rs in alike.items()]
+    failed = sum(map(len, alike.values()))
+    return "\n  ".join([f"The command failed on {failed} of {len(results)} nodes.", *lines])
+
+
+def _parse_ranks(text: str) -> list[int]:
+    from provisioner.spec.lifecycle import MAX_NODES
+
+    ranks: list[int] = []
+    for span in text.split(","):
+        ends = [end.strip() for end in span.split("-", 1)]
+        if not (all(map(str.isdecimal, ends)) and int(ends[0]) <= int(ends[-1]) < MAX_NODES):
+            raise InputError(f"--ranks: {span!r} is neither a rank nor a range such as 2-5.")
+        ranks += range(int(ends[0]), int(ends[-1]) + 1)
+    return ranks
+
+
+def _parse_timeout(text: str) -> float:
+    from provisioner.spec.values import seconds
+
+    try:
+        timeout = seconds(text)
+    except ValueError as error:
+        raise InputError(f"--timeout: {error}") from error
+    if timeout <= 0:
+        raise InputError("--timeout: it must be more than 0.")
+    return timeout

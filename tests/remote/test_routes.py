@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+
+from provisioner.errors import InputError
+from provisioner.models import SshTarget
+from provisioner.remote import login_argv, openssh_options
+from provisioner.remote.routes import Routes, pin_name
+from provisioner.roster import Host, Roster
+
+
+def fleet(*targets):
+    hosts = [Host(rank=r, id=f"i-{r}", name=f"n{r}", ssh=t) for r, t in enumerate(targets)]
+    return Roster(name="train", id="f", backend="ssh", hosts=hosts, folder=Path("/state/my 100%"))
+
+
+def last_route(*targets):
+    roster = fleet(*targets)
+    return Routes(roster).to(roster.hosts[-1])
+
+
+def configure(text):
+    (Path.home() / ".ssh").mkdir()
+    (Path.home() / ".ssh/config").write_text(text)
+
+
+def test_the_fleets_settings_outrank_the_users_ssh_config_which_gives_the_rest():
+    configure("Host gpu\n HostName 10.0.0.5\n User ada\n Port 2200\n IdentityFile ~/key\n")
+    route = last_route(SshTarget(hostname="gpu", user="root"))
+    assert (route.hostname, route.port, route.user) == ("10.0.0.5", 2200, "root")
+    assert route.identity_files == [Path.home() / "key"]
+
+
+def test_a_chain_of_jumps_in_the_ssh_config_is_followed():
+    configure("Host gpu\n ProxyJump Outer,bob@[fd00::1]:2222\nHost Outer\n HostName 10.0.0.1\n")
+    inner = last_route(SshTarget(hostname="gpu")).jump
+    assert (inner.user, inner.hostname, inner.port) == ("bob", "fd00::1", 2222)
+    assert (inner.jump.hostname, inner.jump.jump) == ("10.0.0.1", None)
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ("Host *\n ProxyJump gate\n", "go round in a circle"),
+        ("Port many\n", "Cannot read your SSH config"),
+        ("Host gpu\n ProxyJump gate:high\n", "Cannot read ProxyJump gate:high"),
+    ],
+)
+def test_an_ssh_config_that_cannot_work_is_named(config, words):
+    configure(config)
+    with pytest.raises(InputError, match=words):
+        last_route(SshTarget(hostname="gpu"))
+
+
+def test_a_master_that_is_the_jump_host_has_one_route_and_one_pin():
+    master = SshTarget(hostname="10.0.0.1", user="ubuntu")
+    worker = last_route(master, SshTarget(hostname="10.1.0.2", proxy_jump=master))
+    assert worker.jump == last_route(master)
+    assert (worker.jump.pin, worker.pin) == ("i-0", "i-1")
+
+
+def test_ids_get_distinct_pins_that_hold_no_pattern():
+    pins = [pin_name(text) for text in ("a-b", "A-b", "a/b", "a*b", "a b", "-a-b", "[::1]:22")]
+    assert len(set(pins)) == len(pins)
+    assert all(pin.replace("-", "").isalnum() and pin[0] != "-" for pin in pins)
+
+
+def test_paths_are_quoted_for_openssh():
+    roster = fleet(SshTarget(hostname="gpu", identity_file='/a "b"'))
+    options = dict(openssh_options(roster, roster.hosts[0]))
+    assert options["IdentityFile"] == r'"/a \"b\""'
+    assert options["UserKnownHostsFile"] == '"/state/my 100%%/known_hosts"'
+
+
+def test_a_line_break_cannot_start_another_ssh_option():
+    roster = fleet(SshTarget(hostname="gpu", identity_file="/key\nUser root"))
+    with pytest.raises(InputError, match="cannot be written in an SSH config"):
+        openssh_options(roster, roster.hosts[0])
+
+
+def test_a_login_through_srun_gets_a_terminal_only_from_a_terminal():
+    host = Host(rank=0, id="1/0", name="n", command_prefix=("srun", "--jobid=1"))
+    assert login_argv(fleet(), host, ["top"], tty=True) == ["srun", "--jobid=1", "--pty", "top"]
+    assert login_argv(fleet(), host, ["top"], tty=False) == ["srun", "--jobid=1", "top"]
