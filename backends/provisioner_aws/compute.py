@@ -1,0 +1,176 @@
+"""The Compute contract on EC2."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from provisioner import (
+    Capabilities,
+    Clock,
+    Compute,
+    Finding,
+    Instance,
+    InstanceConfig,
+    Inventory,
+    Offer,
+    PlacementGroup,
+    Requirements,
+    Selector,
+    SideResource,
+)
+from provisioner_aws import addresses, catalog, doctor, firewalls, groups, request
+from provisioner_aws.account import BACKEND, DEFAULT_REGION, SETTLE_TIME, Account
+from provisioner_aws.config import REGION, AwsConfig
+from provisioner_aws.data import AddressData, OfferData
+from provisioner_aws.images import find_image
+from provisioner_aws.instances import launch, terminate
+from provisioner_aws.inventory import take_inventory
+from provisioner_aws.offers import Shop
+from provisioner_aws.topology import read_topology
+
+_CREDENTIAL_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_PROFILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+)
+_CREDENTIAL_FILES = {
+    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+    "AWS_CONFIG_FILE": "~/.aws/config",
+}
+
+
+class AwsCompute(Compute):
+    name = BACKEND
+    config: AwsConfig
+    config_type = AwsConfig
+    requires = ("boto3",)
+    capabilities = Capabilities(
+        batch=True, concurrency=16, poll_interval=2.0, settle_time=SETTLE_TIME
+    )
+
+    def __init__(self, config: AwsConfig | None = None, *, clock: Clock | None = None) -> None:
+        super().__init__(config, clock=clock)
+        self._account = Account(self.config, self.clock)
+
+    @classmethod
+    def is_present(cls) -> bool:
+        files = (os.environ.get(variable, path) for variable, path in _CREDENTIAL_FILES.items())
+        return any(map(os.environ.get, _CREDENTIAL_VARIABLES)) or any(
+            Path(path).expanduser().is_file() for path in files
+        )
+
+    def diagnose(self) -> list[Finding]:
+        return doctor.diagnose(self._account)
+
+    def close(self) -> None:
+        self._account.close()
+
+    # Offers.
+
+    def get_offers(self, requirements: Requirements) -> list[Offer]:
+        regions = self._named_regions(requirements) or self._account.region_names()
+        return self._shop(requirements).live(self._account, regions)
+
+    def catalog_offers(self, requirements: Requirements) -> list[Offer]:
+        shop = self._shop(requirements)
+        regions = self._named_regions(requirements) or [DEFAULT_REGION]
+        return [offer for region in regions for offer in shop.from_catalog(region)]
+
+    def _shop(self, requirements: Requirements) -> Shop:
+        return Shop(catalog.shipped().extended(self.config.catalog), requirements)
+
+    def _named_regions(self, requirements: Requirements) -> list[str]:
+        """The config's, or else those of the fleet file's regions and zones that are AWS's."""
+        places = (*(requirements.regions or ()), *(requirements.zones or ()))
+        named = [found[0] for place in places if (found := REGION.match(place.lower()))]
+        return list(dict.fromkeys(self.config.regions or named))
+
+    # Placement groups.
+
+    def create_placement_group(
+        self, placement_group: PlacementGroup, master_offer: Offer
+    ) -> PlacementGroup:
+        if reservation := OfferData.of(master_offer).reservation:
+            return groups.of_reservation(placement_group, reservation)
+        region = self._account.enter(placement_group.scope)
+        return groups.create(region, placement_group, master_offer.domain)
+
+    def is_suitable_placement_group(self, placement_group: PlacementGroup, offer: Offer) -> bool:
+        return groups.suits(placement_group, offer)
+
+    def delete_placement_group(self, placement_group: PlacementGroup) -> None:
+        if placement_group.tenure == "owned":
+            groups.delete(self._account.enter(placement_group.scope), placement_group)
+
+    # Side resources.
+
+    def name_side_resources(self, offer: Offer, config: InstanceConfig) -> list[SideResource]:
+        needed = [firewalls.name(offer.scope, config, request.subnet_of(offer).vpc)]
+        if config.public_ip and not request.gets_automatic_address(offer, config):
+            needed.append(addresses.name(offer.scope, config))
+        return needed
+
+    def create_side_resource(
+        self, resource: SideResource, earlier: Sequence[SideResource]
+    ) -> SideResource:
+        create = firewalls.create if resource.kind == firewalls.KIND else addresses.create
+        return create(self._account.enter(resource.scope), resource)
+
+    def delete_side_resource(self, resource: SideResource) -> None:
+        delete = firewalls.delete if resource.kind == firewalls.KIND else addresses.delete
+        delete(self._account.enter(resource.scope), resource)
+
+    # Instances.
+
+    def resolve(self, offer: Offer, config: InstanceConfig) -> dict[str, Any]:
+        request.check(offer, config)
+        region = self._account.enter(offer.scope)
+        return find_image(region, offer.instance_type, config.image).dump()
+
+    def create_instance(
+        self, offer: Offer, config: InstanceConfig, placement_group: PlacementGroup | None
+    ) -> Instance:
+        return self.create_instances(offer, [config], placement_group, 1)[0]
+
+    def create_instances(
+        self,
+        offer: Offer,
+        configs: Sequence[InstanceConfig],
+        placement_group: PlacementGroup | None,
+        min_count: int,
+    ) -> list[Instance]:
+        region = self._account.enter(offer.scope)
+        return launch(region, offer, configs, placement_group, min_count)
+
+    def finish_instances(
+        self, nodes: Sequence[tuple[Instance, InstanceConfig]]
+    ) -> Sequence[Instance]:
+        if not nodes:
+            return []
+        region = self._account.enter(nodes[0][0].scope)
+        elastic = {
+            node.id: resource
+            for node, config in nodes
+            for resource in config.side_resources
+            if resource.kind == addresses.KIND
+        }
+        addresses.attach(region, elastic)
+        ips = {node_id: AddressData.of(address).ip for node_id, address in elastic.items()}
+        paths = read_topology(region, [node for node, _ in nodes])
+        return [
+            node.replace(
+                public_ip=ips.get(node.id, node.public_ip),
+                topology=paths.get(node.id, node.topology),
+            )
+            for node, _ in nodes
+        ]
+
+    def terminate_instances(self, instances: Sequence[Instance]) -> None:
+        if instances:
+            terminate(self._account.enter(instances[0].scope), instances)
+
+    def list_resources(self, selector: Selector) -> Inventory:
+        return take_inventory(self._account, selector)

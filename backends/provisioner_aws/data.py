@@ -1,0 +1,62 @@
+"""What this backend keeps in `backend_data`."""
+
+from provisioner import BackendData
+
+
+class Subnet(BackendData):
+    id: str
+    vpc: str
+    zone: str
+    is_public: bool = True
+    """Its default route is an internet gateway, so a public address works in it."""
+    has_nat: bool = False
+    free_addresses: int | None = None
+
+
+class Reservation(BackendData):
+    id: str
+    instance_type: str
+    zone: str
+    total: int
+    available: int
+    tenancy: str = "default"
+    is_block: bool = False
+    group: str | None = None
+    ends: str | None = None
+
+
+class OfferData(BackendData):
+    cards: int = 1
+    subnet: Subnet | None = None
+    """None for an offer that is straight from the catalogue."""
+    reservation: Reservation | None = None
+
+
+class Image(BackendData):
+    id: str
+    root_device: str
+    size_gb: int
+
+
+class Made(BackendData):
+    made_at: float | None = None
+    """Until it has settled, EC2 may say that it does not exist."""
+
+
+class GroupData(Made):
+    reservation: str | None = None
+
+
+class FirewallData(Made):
+    vpc: str = ""
+    ssh_cidrs: tuple[str, ...] = ()
+
+
+class AddressData(Made):
+    ip: str | None = None
+
+
+class InstanceData(Made):
+    zone: str = ""
+    group: str | None = None
+    has_efa: bool = False

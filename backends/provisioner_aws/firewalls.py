@@ -1,0 +1,118 @@
+"""A fleet's security group: everything among its nodes, and only SSH from outside."""
+
+from provisioner import (
+    BackendError,
+    InstanceConfig,
+    Scope,
+    Selector,
+    SideResource,
+    TransientError,
+    persist,
+    poll,
+)
+from provisioner.threads import concurrently
+from provisioner_aws import tags
+from provisioner_aws.account import SETTLE_TIME, Json, Region, filters, ignoring
+from provisioner_aws.data import FirewallData
+
+KIND = "security-group"
+
+
+def name(scope: Scope, config: InstanceConfig, vpc: str) -> SideResource:
+    return SideResource(
+        kind=KIND,
+        name=f"fleet-{config.prefix}",  # EC2 reserves names that start with "sg-".
+        scope=scope,
+        ownership=config.ownership,
+        backend_data=FirewallData(vpc=vpc, ssh_cidrs=config.ssh_cidrs).dump(),
+    )
+
+
+def create(region: Region, firewall: SideResource) -> SideResource:
+    group_id = _create_or_find(region, firewall)
+    data = FirewallData.of(firewall).replace(made_at=region.clock.now())
+    # EFA traffic has no addresses, so the default rule out to 0.0.0.0/0 does not let it pass.
+    peers = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group_id}]}
+    rules = {
+        "ec2:AuthorizeSecurityGroupIngress": [peers, *_ssh_rules(data.ssh_cidrs)],
+        "ec2:AuthorizeSecurityGroupEgress": [peers],
+    }
+
+    def authorize(action: str) -> None:
+        with (
+            region.awaiting("InvalidGroup.NotFound", data.made_at),
+            ignoring("InvalidPermission.Duplicate"),
+        ):
+            region.once(action, GroupId=group_id, IpPermissions=rules[action])
+
+    try:
+        for outcome in concurrently(lambda a: persist(lambda: authorize(a), region.clock), rules):
+            outcome.result()
+    except BackendError as error:
+        if not isinstance(error, TransientError):  # which promises that nothing was made
+            _undo(region, firewall.replace(id=group_id), error)
+        raise
+    return firewall.replace(id=group_id, backend_data=data.dump())
+
+
+def _undo(region: Region, firewall: SideResource, cause: BackendError) -> None:
+    try:
+        delete(region, firewall)
+    except BackendError as error:
+        raise TransientError(f"{cause}; and {firewall.id} remains: {error}") from None
+
+
+def _create_or_find(region: Region, firewall: SideResource) -> str:
+    with ignoring("InvalidGroup.Duplicate"):
+        reply = region.once(
+            "ec2:CreateSecurityGroup",
+            GroupName=firewall.name,
+            Description=f"The nodes of the fleet {firewall.ownership.fleet_name}",
+            VpcId=FirewallData.of(firewall).vpc,
+            TagSpecifications=tags.specifications(firewall.ownership.labels(), KIND),
+        )
+        return str(reply["GroupId"])
+    rows = poll(lambda: _namesakes(region, firewall) or None, region.clock, timeout=SETTLE_TIME)
+    if rows is None:
+        raise TransientError(f"the security group {firewall.name} exists, but is not listed")
+    if tags.ownership_of(rows[0]) != firewall.ownership:
+        raise BackendError(f"a security group {firewall.name} exists, and is not this fleet's")
+    return str(rows[0]["GroupId"])
+
+
+def _ssh_rules(cidrs: tuple[str, ...]) -> list[Json]:
+    return [
+        {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
+        | (
+            {"Ipv6Ranges": [{"CidrIpv6": cidr}]}
+            if ":" in cidr
+            else {"IpRanges": [{"CidrIp": cidr}]}
+        )
+        for cidr in dict.fromkeys(cidrs)
+    ]
+
+
+def delete(region: Region, firewall: SideResource) -> None:
+    with ignoring("InvalidGroup.NotFound"):
+        region.call("ec2:DeleteSecurityGroup", GroupId=firewall.id)
+
+
+def listed(region: Region, scope: Scope, selector: Selector) -> list[SideResource]:
+    rows = _describe(region, filters(tags.selecting(selector)))
+    return [
+        SideResource(
+            kind=KIND, id=row["GroupId"], name=row["GroupName"], scope=scope, ownership=ownership
+        )
+        for row, ownership in tags.selected(rows, selector)
+    ]
+
+
+def _namesakes(region: Region, firewall: SideResource) -> list[Json]:
+    vpc = FirewallData.of(firewall).vpc
+    return _describe(region, filters({"group-name": firewall.name, "vpc-id": vpc}))
+
+
+def _describe(region: Region, wanted: list[Json]) -> list[Json]:
+    return region.rows(
+        "ec2:DescribeSecurityGroups", "SecurityGroups", Filters=wanted, MaxResults=1000
+    )

@@ -1,0 +1,83 @@
+"""Cluster placement groups."""
+
+from provisioner import (
+    BackendError,
+    Offer,
+    PlacementGroup,
+    Scope,
+    Selector,
+    TransientError,
+    poll,
+)
+from provisioner_aws import tags
+from provisioner_aws.account import SETTLE_TIME, Json, Region, filters, ignoring
+from provisioner_aws.data import GroupData, Reservation
+
+
+def create(region: Region, group: PlacementGroup, zone: str) -> PlacementGroup:
+    # EC2 settles a group's zone with its first member and never shows it, so a tag keeps it.
+    marks = {**group.ownership.labels(), tags.ZONE: zone}
+    row: Json | None = None
+    with ignoring("InvalidPlacementGroup.Duplicate"):
+        row = region.once(
+            "ec2:CreatePlacementGroup",
+            GroupName=group.name,
+            Strategy="cluster",
+            TagSpecifications=tags.specifications(marks, "placement-group"),
+        )["PlacementGroup"]
+    if row is None or row["State"] != "available":
+        row = poll(lambda: _available(region, group), region.clock, timeout=SETTLE_TIME)
+    if row is None:
+        raise TransientError(f"the placement group {group.name} has not become available")
+    data = GroupData(made_at=region.clock.now())
+    return group.replace(id=row["GroupId"], domain=zone, backend_data=data.dump())
+
+
+def _available(region: Region, group: PlacementGroup) -> Json | None:
+    for row in _describe(region, filters({"group-name": group.name, "state": "available"})):
+        if tags.ownership_of(row) != group.ownership:
+            raise BackendError(f"a placement group {group.name} exists, and is not this fleet's")
+        return row
+    return None
+
+
+def of_reservation(group: PlacementGroup, reservation: Reservation) -> PlacementGroup:
+    """A Capacity Block refuses a group, and only part of a reservation may fit in a new one."""
+    group = group.replace(
+        domain=reservation.zone, backend_data=GroupData(reservation=reservation.id).dump()
+    )
+    if reservation.group is None:
+        return group.replace(tenure="implicit")
+    return group.replace(tenure="borrowed", name=reservation.group, id=reservation.group)
+
+
+def suits(group: PlacementGroup, offer: Offer) -> bool:
+    return (
+        offer.groupable
+        and (group.scope, group.domain) == (offer.scope, offer.domain)
+        and GroupData.of(group).reservation == offer.reservation
+    )
+
+
+def delete(region: Region, group: PlacementGroup) -> None:
+    with ignoring("InvalidPlacementGroup.Unknown"):
+        region.call("ec2:DeletePlacementGroup", GroupName=group.name)
+
+
+def listed(region: Region, scope: Scope, selector: Selector) -> list[PlacementGroup]:
+    rows = _describe(region, filters(tags.selecting(selector)))
+    return [
+        PlacementGroup(
+            id=row["GroupId"],
+            name=row["GroupName"],
+            scope=scope,
+            ownership=ownership,
+            domain=tags.of(row).get(tags.ZONE, ""),
+        )
+        for row, ownership in tags.selected(rows, selector)
+        if row["State"] != "deleted"
+    ]
+
+
+def _describe(region: Region, wanted: list[Json]) -> list[Json]:
+    return region.rows("ec2:DescribePlacementGroups", "PlacementGroups", Filters=wanted)

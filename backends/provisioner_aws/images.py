@@ -1,0 +1,71 @@
+"""Finding the machine image."""
+
+from provisioner import BackendError, InstanceType, InvalidError, TransientError
+from provisioner_aws.account import Json, Region, filters, ignoring
+from provisioner_aws.data import Image
+
+_NVIDIA = (
+    "/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+)
+_NEURON = "/aws/service/neuron/dlami/base/ubuntu-24.04/latest/image_id"
+_UBUNTU = "/aws/service/canonical/ubuntu/server/24.04/stable/current/{arch}/hvm/ebs-gp3/ami-id"
+_DEEP_LEARNING_OWNER = "898082745236"
+_DEEP_LEARNING_NAME = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *"
+_ARCHITECTURES = {"x86": "x86_64", "arm": "arm64"}
+
+
+def find_image(region: Region, instance_type: InstanceType, wanted: str | None) -> Image:
+    """`wanted` is an AMI's id, or the SSM parameter that holds one."""
+    if wanted is None:
+        row = _default(region, instance_type)
+    elif wanted.startswith("/"):
+        row = _by_parameter(region, wanted)
+    elif wanted.startswith("ami-"):
+        row = _by_id(region, wanted)
+    else:
+        message = f"on AWS, `image` is an AMI id or the path of an SSM parameter, not {wanted!r}"
+        raise InvalidError(message, reach="backend")
+    if row["Architecture"] != _ARCHITECTURES[instance_type.arch]:
+        raise InvalidError(
+            f"the image {row['ImageId']} is for {row['Architecture']}, "
+            f"which {instance_type.name} cannot run"
+        )
+    root = row["RootDeviceName"]
+    disks = {disk["DeviceName"]: disk.get("Ebs", {}) for disk in row["BlockDeviceMappings"]}
+    size_gb = disks.get(root, {}).get("VolumeSize", 0)
+    return Image(id=row["ImageId"], root_device=root, size_gb=size_gb)
+
+
+def _default(region: Region, instance_type: InstanceType) -> Json:
+    gpu, is_arm = instance_type.gpu, instance_type.arch == "arm"
+    if gpu and gpu.vendor == "aws":
+        return _by_parameter(region, _NEURON)
+    # Plain Ubuntu lacks the EFA software, so CPU nodes with EFA get the GPU image too.
+    if not (gpu or instance_type.has_fast_fabric):
+        return _by_parameter(region, _UBUNTU.format(arch="arm64" if is_arm else "amd64"))
+    try:
+        return _by_parameter(region, _NVIDIA.format(arch=_ARCHITECTURES[instance_type.arch]))
+    except BackendError as error:
+        if isinstance(error, TransientError) or is_arm or not (rows := _search(region)):
+            raise
+        return max(rows, key=lambda row: str(row["CreationDate"]))
+
+
+def _search(region: Region) -> list[Json]:
+    wanted = filters({"name": _DEEP_LEARNING_NAME, "state": "available"})
+    return region.rows(
+        "ec2:DescribeImages", "Images", Owners=[_DEEP_LEARNING_OWNER], Filters=wanted
+    )
+
+
+def _by_parameter(region: Region, path: str) -> Json:
+    with ignoring("ParameterNotFound"):
+        return _by_id(region, region.call("ssm:GetParameter", Name=path)["Parameter"]["Value"])
+    raise InvalidError(f"{region.name} has no SSM parameter {path}: set `image` to an AMI id")
+
+
+def _by_id(region: Region, image_id: str) -> Json:
+    with ignoring("InvalidAMIID.NotFound", "InvalidAMIID.Malformed"):
+        for row in region.rows("ec2:DescribeImages", "Images", ImageIds=[image_id]):
+            return dict(row)
+    raise InvalidError(f"{region.name} has no image {image_id}", reach="region")

@@ -1,0 +1,184 @@
+"""Launching, listing and terminating instances."""
+
+import re
+from collections.abc import Sequence
+
+from provisioner import (
+    BackendError,
+    Failure,
+    Instance,
+    InstanceConfig,
+    Offer,
+    Ownership,
+    PlacementGroup,
+    QuotaError,
+    Scope,
+    Selector,
+    ThrottledError,
+    TransientError,
+)
+from provisioner_aws import errors, quotas, request, tags
+from provisioner_aws.account import Json, Region, chunks, filters
+from provisioner_aws.data import InstanceData, Made
+
+_STATUSES = {
+    "pending": "starting",
+    "running": "running",
+    "stopping": "stopped",
+    "stopped": "stopped",
+    "shutting-down": "terminating",
+    "terminated": "terminated",
+}
+_ASKED_FOR = ("Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown")
+_PAGE = 250  # A node with 32 cards takes some 25 kB of a reply.
+_MANY = 100
+_BOOT_WINDOW = 900  # far less than the hour for which a terminated instance stays listed
+_IDS_PER_TERMINATE = 1000
+
+
+def launch(
+    region: Region,
+    offer: Offer,
+    configs: Sequence[InstanceConfig],
+    group: PlacementGroup | None,
+    min_count: int,
+) -> list[Instance]:
+    params = request.run_instances(offer, configs, group, min_count)
+    firewall = request.firewall_of(configs[0])
+    try:
+        with (
+            region.awaiting("InvalidPlacementGroup.Unknown", group and Made.of(group).made_at),
+            region.awaiting("InvalidGroup.NotFound", Made.of(firewall).made_at),
+        ):
+            rows = region.once("ec2:RunInstances", **params)["Instances"]
+    except BackendError as error:
+        if error.code in errors.VCPU_CODES:
+            raise _vcpu_quota_error(error, offer) from None
+        if error.code not in ("IdempotentInstanceTerminated", "IdempotentParameterMismatch"):
+            raise
+        rows = _launched_earlier(region, configs[0].token, error)
+    data = InstanceData(
+        made_at=region.clock.now(),
+        zone=offer.domain,
+        group=params["Placement"].get("GroupName"),
+        has_efa=offer.instance_type.has_fast_fabric,
+    ).dump()
+    return [
+        _instance(row, offer.scope, config.ownership, config.token).replace(
+            name=config.name, backend_data=data
+        )
+        for row in sorted(rows, key=lambda row: row["AmiLaunchIndex"])
+        for config in [configs[row["AmiLaunchIndex"]]]
+    ]
+
+
+def _vcpu_quota_error(error: BackendError, offer: Offer) -> QuotaError:
+    limit = quotas.vcpu_limit(offer.instance_type.name, spot=offer.spot)
+    return QuotaError(f"{error} (quota: {limit})", quota=limit.name, code=error.code)
+
+
+def _launched_earlier(region: Region, token: str, refusal: BackendError) -> list[Json]:
+    """The token is spent, so an earlier request made nodes, and some may still be billing."""
+    if rows := _describe(region, {f"tag:{tags.TOKEN}": token}):
+        return rows
+    if refusal.code == "IdempotentParameterMismatch":
+        raise TransientError(str(refusal), code=refusal.code)
+    raise refusal
+
+
+def listed(region: Region, scope: Scope, selector: Selector) -> list[Instance]:
+    known = {node.id: node for node in selector.instances if node.scope == scope}
+    wanted = tags.selecting(selector)
+    booting = _booting_crowd(region, list(known.values())) if selector.instances_only else []
+    if booting:
+        wanted["instance-state-name"] = [state for state in _STATUSES if state != "pending"]
+    found = {node.id: node for node in booting}
+    for row, ownership in tags.selected(_describe(region, wanted), selector):
+        node = _instance(row, scope, ownership, tags.of(row).get(tags.TOKEN, row["InstanceId"]))
+        found[node.id] = node.replace(name=known[node.id].name) if node.id in known else node
+    return list(found.values())
+
+
+def _booting_crowd(region: Region, known: Sequence[Instance]) -> list[Instance]:
+    """The nodes of a large launch that are not worth downloading until they stop being pending.
+
+    Only a listing's filter can hide these: even if terminated, they are too young to be unlisted.
+    """
+    booting = [node for node in known if node.status != "running"]
+    since = region.clock.now() - _BOOT_WINDOW
+    are_fresh = len(booting) >= _MANY and all(
+        node.id and node.status == "starting" and (Made.of(node).made_at or 0) > since
+        for node in booting
+    )
+    return booting if are_fresh else []
+
+
+def _describe(region: Region, wanted: dict[str, str | Sequence[str]]) -> list[Json]:
+    batches = region.rows(
+        "ec2:DescribeInstances", "Reservations", Filters=filters(wanted), MaxResults=_PAGE
+    )
+    return [row for batch in batches for row in batch["Instances"]]
+
+
+def _instance(row: Json, scope: Scope, ownership: Ownership, token: str) -> Instance:
+    status = _STATUSES[row["State"]["Name"]]
+    if status == "running" and not row.get("PrivateIpAddress"):
+        status = "starting"
+    return Instance(
+        id=row["InstanceId"],
+        name=tags.of(row).get(tags.NAME, row["InstanceId"]),
+        scope=scope,
+        ownership=ownership,
+        token=token,
+        index=row["AmiLaunchIndex"],
+        status=status,  # type: ignore[arg-type]
+        failure=None if status in ("starting", "running") else _failure(row),
+        instance_type=row["InstanceType"],
+        spot=row.get("InstanceLifecycle") == "spot",
+        private_ip=row.get("PrivateIpAddress"),
+        public_ip=row.get("PublicIpAddress"),
+    )
+
+
+def _failure(row: Json) -> Failure | None:
+    """Why EC2 itself ended the instance, as it does with one that it accepted and cannot start."""
+    reason = row.get("StateReason", {})
+    code = reason.get("Code")
+    if not code or code in _ASKED_FOR:
+        return None
+    message = reason.get("Message", "").removeprefix(f"{code}: ")
+    if code.startswith("Server.SpotInstance"):
+        return Failure(kind="capacity", message=f"{code}: {message}")
+    return Failure.of(errors.translate("ec2:RunInstances", code.rpartition(".")[2], message))
+
+
+def terminate(region: Region, instances: Sequence[Instance]) -> None:
+    by_id = {node.id: node for node in instances if node.id}
+    unknown = [
+        by_id[instance_id]
+        for ids in chunks(list(by_id), _IDS_PER_TERMINATE)
+        for instance_id in _terminate_known(region, ids)
+    ]
+    for node in unknown:
+        if region.is_recent(Made.of(node).made_at):
+            raise ThrottledError(f"EC2 does not know of {node.id} yet")
+
+
+def _terminate_known(region: Region, ids: Sequence[str]) -> list[str]:
+    """Return the ids that EC2 does not know, any one of which fails a whole call."""
+    if not ids:
+        return []
+    try:
+        region.call("ec2:TerminateInstances", InstanceIds=list(ids))
+    except BackendError as error:
+        if error.code != "InvalidInstanceID.NotFound":
+            raise
+        named = set(re.findall(r"i-\w+", str(error))).intersection(ids)
+    else:
+        return []
+    if len(ids) == 1:
+        return list(ids)
+    if named:
+        return [*named, *_terminate_known(region, [id_ for id_ in ids if id_ not in named])]
+    half = len(ids) // 2
+    return _terminate_known(region, ids[:half]) + _terminate_known(region, ids[half:])

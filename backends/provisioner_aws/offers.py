@@ -1,0 +1,194 @@
+"""Offers: the catalogue, refined by what each region says."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from provisioner import BackendError, InstanceType, Offer, Quota, Requirements, Scope
+from provisioner.threads import concurrently
+from provisioner_aws import quotas
+from provisioner_aws.account import BACKEND, Account
+from provisioner_aws.catalog import Catalog, Hardware
+from provisioner_aws.data import OfferData, Reservation
+from provisioner_aws.errors import GROUP_QUOTA
+from provisioner_aws.reservations import read_reservation
+from provisioner_aws.survey import Survey, survey
+
+_MAX_DISK_GB = 16 * 1024
+_TYPE_NAME = re.compile(r"[a-z][a-z0-9-]*\.[a-z0-9-]+")
+_MARKETS = {"on-demand": [False], "spot": [True], "auto": [False, True]}
+_EGRESS_ADVICE = (
+    "List subnets that route through a NAT gateway under backends.aws.subnets in config.yaml"
+)
+
+
+@dataclass
+class Shop:
+    """Makes the offers for one set of requirements."""
+
+    catalog: Catalog
+    requirements: Requirements
+
+    def from_catalog(self, region: str, skip: Sequence[str] = ()) -> list[Offer]:
+        unsurveyed = Survey(Scope(backend=BACKEND, region=region))
+        return [
+            self._offer(unsurveyed, name, hardware, region + letter, spot=spot)
+            for name, hardware in self.catalog.types.items()
+            if name not in skip
+            for letter in self._zone_letters(hardware, region)
+            for spot in (False, True)
+        ]
+
+    def live(self, account: Account, regions: Sequence[str]) -> list[Offer]:
+        """A region that fails costs a note, unless no other has anything to give."""
+        outcomes = concurrently(lambda region: self._live_in(account, region), regions)
+        offers: list[Offer] = []
+        failures: dict[str, BackendError] = {}
+        for region, outcome in zip(regions, outcomes, strict=True):
+            try:
+                offers += outcome.result()
+            except BackendError as error:
+                failures[region] = error
+        if not failures:
+            return offers
+        if not any(map(self.requirements.suits, offers)):
+            raise next(iter(failures.values()))
+        notes = tuple(f"AWS {region} was left out: {error}" for region, error in failures.items())
+        return [offer.replace(notes=offer.notes + notes) for offer in offers]
+
+    def _live_in(self, account: Account, region_name: str) -> list[Offer]:
+        wanted = self.requirements
+        if not wanted.allows_region(region_name):
+            return self.from_catalog(region_name)
+        region = account.region(region_name)
+        reservation = None
+        if wanted.reservation:
+            reservation = read_reservation(region, wanted.reservation)
+            names = [reservation.instance_type] if reservation else []
+        else:
+            names = self._candidates(region_name)
+        if not names:
+            return self.from_catalog(region_name)
+        markets = _MARKETS[wanted.spot_policy]
+        found = survey(account, region, names, markets=markets, efa=self._with_efa)
+        offers = list(self._surveyed(found, names, reservation))
+        return offers + self.from_catalog(region_name, skip=names)
+
+    def _candidates(self, region: str) -> list[str]:
+        """The types that are worth a look: those that may suit, and those that only EC2 knows."""
+        anywhere = self.requirements.replace(zones=None, fabrics=None, spot_policy="auto")
+        unsurveyed = Survey(Scope(backend=BACKEND, region=region))
+        suiting = [
+            name
+            for name, hardware in self.catalog.types.items()
+            if anywhere.suits(self._offer(unsurveyed, name, hardware, region, spot=False))
+        ]
+        named = dict.fromkeys(name.lower() for name in self.requirements.instance_types or ())
+        return suiting + [
+            n for n in named if _TYPE_NAME.fullmatch(n) and n not in self.catalog.types
+        ]
+
+    def _surveyed(
+        self, found: Survey, names: Sequence[str], reservation: Reservation | None
+    ) -> Iterator[Offer]:
+        for name in names:
+            hardware = self.catalog.types.get(name)
+            if name in found.types:
+                hardware = Hardware.described(found.types[name], hardware)
+            if hardware is None:
+                continue
+            for zone in found.subnets:
+                if reservation and reservation.zone == zone:
+                    yield _reserved(self._offer(found, name, hardware, zone), reservation)
+                elif found.sold is None or (name, zone) in found.sold:
+                    yield self._offer(found, name, hardware, zone)
+                    yield self._offer(found, name, hardware, zone, spot=True)
+
+    def _offer(
+        self, found: Survey, name: str, hardware: Hardware, zone: str, *, spot: bool = False
+    ) -> Offer:
+        instance_type = hardware.instance_type(name, with_efa=self._with_efa)
+        subnet = found.subnets.get(zone)
+        price, notes = self._price(found, name, hardware, zone, spot)
+        if hardware.efas > 1 and not self._with_efa:
+            notes += (f"{name} gets its EFA cards only with `placement: cluster`.",)
+        offer = Offer(
+            scope=found.scope,
+            domain=zone,
+            instance_type=instance_type,
+            price=price,
+            spot=spot,
+            groupable=hardware.groupable,
+            max_disk_gb=_MAX_DISK_GB,
+            quotas=self._quotas(found, instance_type, spot),
+            notes=notes,
+            backend_data=OfferData(cards=hardware.cards, subnet=subnet).dump(),
+        )
+        free_addresses = subnet.free_addresses if subnet else None
+        if free_addresses is not None and free_addresses < self.requirements.target_nodes:
+            offer = offer.replace(available=free_addresses)
+        return _with_internet_access(offer, found)
+
+    def _price(
+        self, found: Survey, name: str, hardware: Hardware, zone: str, spot: bool
+    ) -> tuple[float | None, tuple[str, ...]]:
+        if spot:
+            return found.spot_prices.get((name, zone)), ()
+        if name in found.prices or found.scope.region not in hardware.prices:
+            return found.prices.get(name), ()
+        note = f"The price of {name} is from the catalogue of {self.catalog.date}."
+        return hardware.prices[found.scope.region], (note,)
+
+    def _quotas(self, found: Survey, instance_type: InstanceType, spot: bool) -> tuple[Quota, ...]:
+        limit = quotas.vcpu_limit(instance_type.name, spot=spot)
+        vcpus = Quota(name=limit.name, per_node=instance_type.cpus, free=found.free.get(limit))
+        if self.requirements.cluster:
+            return vcpus, Quota(name=GROUP_QUOTA, per_fleet=1)
+        return (vcpus,)
+
+    def _zone_letters(self, hardware: Hardware, region: str) -> str:
+        """Where the catalogue is silent, three zones stand in."""
+        is_covered = hardware.zones and any(region in h.zones for h in self.catalog.types.values())
+        return hardware.zones.get(region, "" if is_covered else "abc")
+
+    @property
+    def _with_efa(self) -> bool:
+        """Lone nodes do without, since a second interface costs them their automatic address."""
+        return self.requirements.cluster or self.requirements.interconnect == "rdma"
+
+
+def _with_internet_access(offer: Offer, found: Survey) -> Offer:
+    subnet = found.subnets.get(offer.domain)
+    if subnet and subnet.has_nat:
+        note = f"{subnet.id} is private: its nodes can be reached only from within the VPC."
+        return offer.replace(public_ips=0, notes=(*offer.notes, note))
+    if subnet and not subnet.is_public:
+        advice = f"{subnet.id} has no route to the internet. {_EGRESS_ADVICE}."
+        return offer.replace(public_ips=0, egress_advice=advice)
+    if offer.instance_type.fabric_ports <= 1:
+        return offer.replace(egress_advice=f"{_EGRESS_ADVICE}, or set `public_ips: all`.")
+    free = found.free.get(quotas.ADDRESSES)
+    return offer.replace(
+        public_ips=None if free is None else int(free),
+        egress_advice=f"{_EGRESS_ADVICE}, or raise the Elastic IP quota ({quotas.ADDRESSES.code}) "
+        "so that every node gets an address.",
+    )
+
+
+def _reserved(offer: Offer, reservation: Reservation) -> Offer:
+    """Its vCPUs were counted when it was made, and it needs no group of ours."""
+    offer = offer.replace(
+        reservation=reservation.id,
+        groupable=True,
+        max_nodes=reservation.total,
+        available=reservation.available,
+        quotas=(),
+        backend_data=OfferData.of(offer).replace(reservation=reservation).dump(),
+    )
+    if not reservation.is_block:
+        return offer
+    note = (
+        f"{reservation.id} is a Capacity Block and was paid for in advance. It ends at "
+        f"{reservation.ends}, and AWS starts to terminate its nodes 30 minutes before."
+    )
+    return offer.replace(price=0.0, notes=(note,))

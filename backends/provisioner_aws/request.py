@@ -1,0 +1,152 @@
+"""The parameters of RunInstances. The same arguments always give the same request."""
+
+import gzip
+from collections.abc import Sequence
+
+from provisioner import (
+    AddressQuotaError,
+    InstanceConfig,
+    InvalidError,
+    Offer,
+    PlacementGroup,
+    SideResource,
+)
+from provisioner_aws import firewalls, tags
+from provisioner_aws.account import Json
+from provisioner_aws.data import Image, OfferData, Subnet
+
+_MAX_TAGS = 50
+_MAX_USER_DATA = 16 * 1024
+
+
+def run_instances(
+    offer: Offer, configs: Sequence[InstanceConfig], group: PlacementGroup | None, min_count: int
+) -> Json:
+    config = configs[0]
+    image = Image.of(config)
+    disk = {
+        "VolumeSize": max(config.disk_gb, image.size_gb),
+        "VolumeType": "gp3",
+        "Encrypted": True,
+        "DeleteOnTermination": True,
+    }
+    name = config.name if len(configs) == 1 else config.prefix
+    return {
+        "ClientToken": config.token,
+        "InstanceType": offer.instance_type.name,
+        "ImageId": image.id,
+        "MinCount": min_count,
+        "MaxCount": len(configs),
+        "Placement": _placement(offer, group),
+        "NetworkInterfaces": _interfaces(offer, config),
+        "BlockDeviceMappings": [{"DeviceName": image.root_device, "Ebs": disk}],
+        # The user data holds the fleet's key, and one hop keeps it from containers.
+        "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
+        "UserData": _user_data(config),
+        "TagSpecifications": tags.specifications(_tags(config, name), "instance", "volume"),
+        **_market(offer),
+    }
+
+
+def check(offer: Offer, config: InstanceConfig) -> None:
+    """Refuse now what would otherwise fail once the group and the rest are made."""
+    _tags(config, config.name)
+    _user_data(config)
+    subnet = subnet_of(offer)
+    if config.public_ip and not subnet.is_public:
+        raise AddressQuotaError(
+            f"a public address would not work in {subnet.id}, which has no internet gateway: "
+            "set `public_ips: none`",
+            reach="domain",
+        )
+
+
+def subnet_of(offer: Offer) -> Subnet:
+    subnet = OfferData.of(offer).subnet
+    if subnet is None:
+        raise InvalidError(f"{offer} is only a catalogue entry: ask for offers that it suits")
+    return subnet
+
+
+def firewall_of(config: InstanceConfig) -> SideResource:
+    for resource in config.side_resources:
+        if resource.kind == firewalls.KIND:
+            return resource
+    raise InvalidError(f"{config.name} has no security group: make its side resources first")
+
+
+def gets_automatic_address(offer: Offer, config: InstanceConfig) -> bool:
+    """EC2 gives one to all the nodes of a request or to none, and only with a single interface."""
+    return config.public_ip and config.all_public and offer.instance_type.fabric_ports <= 1
+
+
+def _tags(config: InstanceConfig, name: str) -> dict[str, str]:
+    ours = {**config.ownership.labels(), tags.TOKEN: config.token}
+    every = {tags.NAME: name, **config.tags, **ours}
+    if len(every) > _MAX_TAGS:
+        room = _MAX_TAGS - len(ours) - 1
+        message = f"AWS has room for {room} tags beside ours, and the fleet has {len(config.tags)}"
+        raise InvalidError(message, reach="backend")
+    return every
+
+
+def _user_data(config: InstanceConfig) -> bytes:
+    """boto3 does the base64, and cloud-init undoes the gzip."""
+    data = config.user_data.encode()
+    if len(data) > _MAX_USER_DATA:
+        data = gzip.compress(data, mtime=0)
+    if len(data) > _MAX_USER_DATA:
+        raise InvalidError(
+            f"`setup` and the SSH keys take {len(data)} bytes even when compressed, and AWS "
+            f"allows {_MAX_USER_DATA}: let `setup` download a script instead",
+            reach="backend",
+        )
+    return data
+
+
+def _placement(offer: Offer, group: PlacementGroup | None) -> Json:
+    placement = {"AvailabilityZone": offer.domain}
+    reservation = OfferData.of(offer).reservation
+    if reservation and reservation.tenancy != "default":
+        placement["Tenancy"] = reservation.tenancy
+    # A reservation that was made in a group can be used only there, cluster or not.
+    if reservation and reservation.group:
+        placement["GroupName"] = reservation.group
+    elif group and group.tenure == "owned":
+        placement["GroupName"] = group.name
+    return placement
+
+
+def _interfaces(offer: Offer, config: InstanceConfig) -> list[Json]:
+    """An EFA on every card that takes one. Only the primary interface has an IP address."""
+    common = {
+        "SubnetId": subnet_of(offer).id,
+        "Groups": [firewall_of(config).id],
+        "DeleteOnTermination": True,
+    }
+    efas, cards = offer.instance_type.fabric_ports, OfferData.of(offer).cards
+    # Where a type has more cards than EFAs, as p6-b300 does, card 0 is the one without.
+    primary_has_efa = efas == 1 or efas >= cards
+    primary = {**common, "NetworkCardIndex": 0, "DeviceIndex": 0}
+    primary["InterfaceType"] = "efa" if primary_has_efa else "interface"
+    others = [
+        {**common, "NetworkCardIndex": card, "DeviceIndex": 1, "InterfaceType": "efa-only"}
+        for card in range(1, efas + 1 - primary_has_efa)
+    ]
+    if not others:
+        primary["AssociatePublicIpAddress"] = gets_automatic_address(offer, config)
+    return [primary, *others]
+
+
+def _market(offer: Offer) -> Json:
+    if offer.spot:
+        options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+        return {"InstanceMarketOptions": {"MarketType": "spot", "SpotOptions": options}}
+    reservation = OfferData.of(offer).reservation
+    if reservation is None:
+        return {}
+    target = {"CapacityReservationTarget": {"CapacityReservationId": reservation.id}}
+    params: Json = {"CapacityReservationSpecification": target}
+    if reservation.is_block:
+        params["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
+    return params

@@ -1,0 +1,132 @@
+"""boto3, set up to be small, quick and quiet. No other module imports it."""
+
+import gzip
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import boto3
+import botocore.session
+from botocore import exceptions, xform_name
+from botocore.config import Config
+from botocore.loaders import JSONFileLoader, Loader
+from botocore.parsers import ResponseParserError
+
+from provisioner import BackendError, DeniedError, InvalidError, TransientError
+from provisioner_aws.config import AwsConfig
+from provisioner_aws.errors import FIX_CREDENTIALS, translate
+
+CONNECTIONS = 16
+_SERVICES = {"servicequotas": "service-quotas"}  # where IAM's name is not boto3's
+_CARDS_START, _CARDS_END = b"<networkInterfaceSet>", b"</networkInterfaceSet>"
+
+
+class Sdk:
+    """One session, so that each service's model is loaded once, and its clients."""
+
+    def __init__(self, config: AwsConfig) -> None:
+        self._endpoint = config.endpoint
+        self._clients: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()
+        with _translated("start a session"):
+            self._session = _session(config)
+            self.default_region = os.environ.get("AWS_REGION") or self._session.region_name
+
+    def send(self, region: str, action: str, params: dict[str, Any]) -> dict[str, Any]:
+        """One request, never retried. `action` is its name in IAM, such as ec2:RunInstances."""
+        service, operation = action.split(":")
+        with _translated(action):
+            method = getattr(self._client(service, region), xform_name(operation))
+            reply: dict[str, Any] = method(**params)
+            return reply
+
+    def close(self) -> None:
+        with self._lock:
+            for client in self._clients.values():
+                client.close()
+
+    def _client(self, service: str, region: str) -> Any:
+        with self._lock:  # Clients are thread-safe, and sessions are not.
+            if (service, region) not in self._clients:
+                self._clients[service, region] = self._new_client(service, region)
+            return self._clients[service, region]
+
+    def _new_client(self, service: str, region: str) -> Any:
+        is_loopback = bool(self._endpoint and self._endpoint.startswith("http://"))
+        config = Config(
+            retries={"total_max_attempts": 1},  # It would retry a shortage, which is a 5xx.
+            defaults_mode="legacy",  # "auto" asks the metadata address where we are.
+            max_pool_connections=CONNECTIONS,
+            connect_timeout=5,
+            read_timeout=60,
+            proxies={} if is_loopback else None,
+        )
+        name: Any = _SERVICES.get(service, service)
+        return self._session.client(name, region, endpoint_url=self._endpoint, config=config)
+
+
+def _session(config: AwsConfig) -> boto3.Session:
+    core = botocore.session.Session(profile=config.profile)
+    core.register_component("data_loader", Loader(file_loader=_LeanFileLoader()))
+    if not config.instance_credentials:
+        # A profile with `credential_source = Ec2InstanceMetadata` still gets what it asks for.
+        core.get_component("credential_provider").remove("iam-role")
+    for operation in ("RunInstances", "DescribeInstances"):
+        core.register(f"before-parse.ec2.{operation}", _drop_network_cards)
+    return boto3.Session(botocore_session=core)
+
+
+class _LeanFileLoader(JSONFileLoader):
+    """Reads service models without their documentation, which is most of their memory."""
+
+    def load_file(self, file_path: str) -> Any:
+        packed = Path(f"{file_path}.json.gz")
+        if packed.name != "service-2.json.gz" or not packed.is_file():
+            return super().load_file(file_path)
+        return json.loads(gzip.decompress(packed.read_bytes()), object_hook=_without_prose)
+
+
+def _without_prose(node: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(node.get("documentation"), str):
+        del node["documentation"]
+    return node
+
+
+def _drop_network_cards(response_dict: dict[str, Any], **_: object) -> None:
+    """Cut the interfaces from a reply about instances before it is parsed.
+
+    We never read them, and with 32 cards to a node they are nearly all of the work.
+    """
+    body, kept, position = response_dict["body"], [], 0
+    while (start := body.find(_CARDS_START, position)) >= 0:
+        if (end := body.find(_CARDS_END, start)) < 0:
+            break
+        kept.append(body[position:start])
+        position = end + len(_CARDS_END)
+    response_dict["body"] = b"".join((*kept, body[position:]))
+
+
+@contextmanager
+def _translated(action: str) -> Iterator[None]:
+    """Causes are cut off, since some quote the request's headers with their session token."""
+    try:
+        yield
+    except exceptions.ClientError as refusal:
+        error = refusal.response.get("Error", {})
+        status = refusal.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        raise translate(action, error.get("Code", ""), error.get("Message", ""), status) from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, ResponseParserError) as error:
+        raise TransientError(f"AWS gave no answer to {action} ({type(error).__name__})") from None
+    except exceptions.ParamValidationError as error:
+        raise InvalidError(f"{action}: {error}") from None
+    except exceptions.BotoCoreError as error:
+        # With the network and the request ruled out, what remains is the user's AWS set-up.
+        raise _unusable_setup(error) from None
+
+
+def _unusable_setup(error: Exception) -> BackendError:
+    return DeniedError(f"{str(error).rstrip('. ')}. {FIX_CREDENTIALS}", reach="backend")

@@ -1,0 +1,198 @@
+"""Instances once they are launched: listing, tagging and terminating them."""
+
+from itertools import groupby
+
+from tests.emulators.aws import market
+from tests.emulators.aws.calls import action, new_id, tag_set
+from tests.emulators.aws.wire import Xml, prewritten, require
+
+_STATES = {
+    "starting": {"Code": 0, "Name": "pending"},
+    "running": {"Code": 16, "Name": "running"},
+    "failed": {"Code": 32, "Name": "shutting-down"},
+    "terminating": {"Code": 32, "Name": "shutting-down"},
+    "terminated": {"Code": 48, "Name": "terminated"},
+    "stopped": {"Code": 80, "Name": "stopped"},
+}
+_STAYS_LISTED = 3600
+_ID = "@ID@"
+
+
+def launch_data(params, subnet, interfaces, group):
+    """What the records of one launch share. Their interfaces, being large, are written once."""
+    rows = [_interface(_ID, number, each, subnet) for number, each in enumerate(interfaces)]
+    return {
+        "request": params,
+        "batch": new_id("r"),
+        "subnet": subnet,
+        "group": group,
+        "interfaces": interfaces,
+        "interfaces_xml": prewritten("InstanceNetworkInterfaceList", rows),
+    }
+
+
+def _interface(instance_number, number, interface, subnet):
+    return {
+        "NetworkInterfaceId": f"eni-{instance_number}{number:02}",
+        "SubnetId": subnet.id,
+        "VpcId": subnet.vpc,
+        "Description": "",
+        "OwnerId": subnet.scope.account,
+        "Status": "in-use",
+        "MacAddress": f"02:00:00:00:00:{number:02x}",
+        "SourceDestCheck": True,
+        "Groups": [{"GroupId": id_, "GroupName": id_} for id_ in interface.get("Groups", [])],
+        "Attachment": {
+            "AttachmentId": f"eni-attach-{instance_number}{number:02}",
+            "InstanceId": f"i-{instance_number}",
+            "DeviceIndex": interface["DeviceIndex"],
+            "NetworkCardIndex": interface.get("NetworkCardIndex", 0),
+            "Status": "attached",
+            "AttachTime": 1_800_000_000,
+            "DeleteOnTermination": interface.get("DeleteOnTermination", True),
+        },
+        "PrivateIpAddresses": [],
+        "Ipv6Addresses": [],
+        "InterfaceType": interface.get("InterfaceType", "interface"),
+        "Operator": {"Managed": False},
+    }
+
+
+def end_the_doomed(cloud):
+    """EC2 itself terminates a node that it cannot start, and a spot node that it takes back."""
+    now = cloud.clock.now()
+    for record in cloud.records.values():
+        doomed = record.starved or (record.spot and record.stopped_at is not None)
+        if doomed and record.scope.backend == "aws" and record.status(now) in ("failed", "stopped"):
+            cloud.delete(record.id)
+
+
+def reservation_row(call, rows):
+    return {
+        "ReservationId": rows[0][0].data["batch"],
+        "OwnerId": call.scope.account,
+        "Instances": [_instance(record, status) for record, status in rows],
+    }
+
+
+def _instance(record, status):
+    data, request, is_gone = record.data, record.data["request"], status == "terminated"
+    cpus = market.instance_types()[record.instance_type]["VCpuInfo"]
+    cards = "" if is_gone else data["interfaces_xml"].replace(_ID, record.id[2:])
+    return {
+        "InstanceId": record.id,
+        "ImageId": request.get("ImageId"),
+        "InstanceType": record.instance_type,
+        "AmiLaunchIndex": record.index,
+        "ClientToken": request.get("ClientToken"),
+        "LaunchTime": record.created_at,
+        "State": _STATES[status],
+        "StateReason": _reason(record, status),
+        "InstanceLifecycle": request.get("InstanceMarketOptions", {}).get("MarketType"),
+        "SpotInstanceRequestId": f"sir-{record.id[2:10]}" if record.spot else None,
+        "Placement": {"AvailabilityZone": data["subnet"].zone, "GroupName": data["group"] or ""},
+        "SubnetId": None if is_gone else data["subnet"].id,
+        "VpcId": None if is_gone else data["subnet"].vpc,
+        "PrivateIpAddress": None if is_gone else record.private_ip,
+        "PublicIpAddress": record.public_ip if status == "running" else None,
+        "CpuOptions": {
+            "CoreCount": cpus["DefaultCores"],
+            "ThreadsPerCore": cpus["DefaultThreadsPerCore"],
+        },
+        "Tags": tag_set(record.labels),
+        "NetworkInterfaces": Xml(cards),
+    }
+
+
+def _reason(record, status):
+    if status in ("starting", "running"):
+        return {"Code": "pending", "Message": "pending"} if status == "starting" else None
+    if record.starved:
+        code, message = "Server.InsufficientInstanceCapacity", "Insufficient capacity"
+    elif record.spot and record.stopped_at is not None:
+        code, message = "Server.SpotInstanceTermination", "Spot instance termination"
+    else:
+        code, message = "Client.UserInitiatedShutdown", "User initiated shutdown"
+    return {"Code": code, "Message": f"{code}: {message}"}
+
+
+def _listed(call):
+    return [
+        (record, status)
+        for record, status in call.cloud.listing("instance", call.scope)
+        if status != "terminated" or call.now - record.gone_at < _STAYS_LISTED
+    ]
+
+
+def _require_known(ids, known):
+    missing = ", ".join(id_ for id_ in ids if id_ not in known)
+    require(not missing, "InvalidInstanceID.NotFound", f"The instance IDs '{missing}' do not exist")
+
+
+@action("ec2:DescribeInstances")
+def describe_instances(call):
+    ids = call.params.get("InstanceIds")
+    both = ids and "MaxResults" in call.params
+    require(not both, "InvalidParameterCombination", "MaxResults cannot be used with ids")
+    fields = {
+        "instance-id": lambda row: row[0].id,
+        "instance-type": lambda row: row[0].instance_type,
+        "instance-state-name": lambda row: _STATES[row[1]]["Name"],
+        "availability-zone": lambda row: row[0].data["subnet"].zone,
+        "placement-group-name": lambda row: row[0].data["group"],
+        "client-token": lambda row: row[0].data["request"].get("ClientToken"),
+    }
+
+    def read():
+        rows = _listed(call)
+        if ids:
+            rows = [row for row in rows if row[0].id in ids]
+            _require_known(ids, {record.id for record, _ in rows})
+        return call.filtered(rows, fields, lambda row: row[0].labels)
+
+    rows, token = call.page(read)
+    batches = groupby(rows, lambda row: row[0].data["batch"])
+    reservations = [reservation_row(call, list(batch)) for _, batch in batches]
+    return {"Reservations": reservations, "NextToken": token}
+
+
+@action("ec2:DescribeNetworkInterfaces")
+def describe_network_interfaces(call):
+    fields = {
+        "attachment.instance-id": lambda row: row[0].id,
+        "attachment.device-index": lambda row: row[2]["DeviceIndex"],
+    }
+    rows = [
+        (record, number, interface)
+        for record in call.existing("instance")
+        for number, interface in enumerate(record.data["interfaces"])
+    ]
+    return {
+        "NetworkInterfaces": [
+            _interface(record.id[2:], number, interface, record.data["subnet"])
+            for record, number, interface in call.filtered(rows, fields)
+        ]
+    }
+
+
+@action("ec2:CreateTags")
+def create_tags(call):
+    records = {r.id: r for r in call.cloud.ledger() if r.scope == call.scope}
+    _require_known(call.params["Resources"], records)
+    for id_ in call.params["Resources"]:
+        records[id_].labels |= {tag["Key"]: tag.get("Value", "") for tag in call.params["Tags"]}
+
+
+@action("ec2:TerminateInstances")
+def terminate_instances(call):
+    ids = call.params["InstanceIds"]
+    require(len(ids) <= 1000, "InvalidParameterValue", "At most 1000 instances at once")
+    known = {record.id: record for record, _ in _listed(call)}
+    _require_known(ids, known)
+    for id_ in ids:
+        call.cloud.delete(id_)
+    rows = [
+        {"InstanceId": record.id, "CurrentState": _STATES[record.status(call.now)]}
+        for record in map(known.get, ids)
+    ]
+    return {"TerminatingInstances": rows}

@@ -1,0 +1,141 @@
+"""Placement groups, capacity reservations and topology."""
+
+from dataclasses import dataclass
+from operator import attrgetter
+
+from provisioner import Scope
+from tests.emulators.aws.calls import action, new_id, tag_set
+from tests.emulators.aws.limits import GROUPS
+from tests.emulators.aws.wire import require
+
+_ELEVEN_THIRTY = 1_800_099_000
+
+
+@dataclass
+class Reservation:
+    """Its instances have its id as their `domain`, so that it has a capacity of its own."""
+
+    id: str
+    scope: Scope
+    zone: str
+    instance_type: str
+    count: int
+    group: str | None = None
+    block: bool = False
+    tenancy: str = "default"
+    state: str = "active"
+    room_in_a_new_group: int | None = None
+
+
+@action("ec2:CreatePlacementGroup")
+def create_placement_group(call):
+    name, strategy = call.params.get("GroupName", ""), call.params.get("Strategy")
+    require(0 < len(name) <= 255 and name.isascii(), "InvalidParameterValue", "Invalid GroupName")
+    require(strategy in ("cluster", "spread", "partition"), "InvalidParameterValue", "No Strategy")
+    taken = any(record.name == name for record in call.existing("group"))
+    require(not taken, "InvalidPlacementGroup.Duplicate", f"The group '{name}' already exists")
+    record = call.record("group", name, "placement-group", id=new_id("pg"), charges={GROUPS: 1})
+    record.data["strategy"] = strategy
+    return {"PlacementGroup": _group(call.cloud.create(record))}
+
+
+@action("ec2:DescribePlacementGroups")
+def describe_placement_groups(call):
+    records = call.listing("group")
+    if names := call.params.get("GroupNames"):
+        records = [record for record in records if record.name in names]
+        require(len(records) == len(names), "InvalidPlacementGroup.Unknown", "No such group")
+    fields = {"group-name": attrgetter("name"), "state": lambda record: _group(record)["State"]}
+    records = call.filtered(records, fields, attrgetter("labels"))
+    return {"PlacementGroups": [_group(record) for record in records]}
+
+
+def _group(record):
+    return {
+        "GroupId": record.id,
+        "GroupName": record.name,
+        "Strategy": record.data.get("strategy", "cluster"),
+        "State": "available" if record.deleted_at is None else "deleting",
+        "Tags": tag_set(record.labels),
+    }
+
+
+@action("ec2:DeletePlacementGroup")
+def delete_placement_group(call):
+    group = call.find("group", call.params["GroupName"], "InvalidPlacementGroup.Unknown")
+    is_reserved = any(r.group == group.name for r in call.aws.reservations.values())
+    require(not is_reserved, "InvalidPlacementGroup.InUse", "The group holds a reservation")
+    call.cloud.delete(group.id)
+
+
+def find_reservation(call, reservation_id):
+    reservation = call.aws.reservations.get(reservation_id)
+    is_here = reservation and reservation.scope == call.scope
+    require(is_here, "InvalidCapacityReservationId.NotFound", f"{reservation_id} was not found")
+    return reservation
+
+
+@action("ec2:DescribeCapacityReservations")
+def describe_capacity_reservations(call):
+    ours = [r.id for r in call.aws.reservations.values() if r.scope == call.scope]
+    found = [find_reservation(call, id_) for id_ in call.params.get("CapacityReservationIds", ours)]
+    arn = f"arn:aws:ec2:{call.scope.region}:{call.scope.account}:placement-group/"
+    rows = [
+        {
+            "CapacityReservationId": r.id,
+            "InstanceType": r.instance_type,
+            "AvailabilityZone": r.zone,
+            "State": r.state,
+            "Tenancy": r.tenancy,
+            "TotalInstanceCount": r.count,
+            "AvailableInstanceCount": call.cloud.room(r.id, r.instance_type),
+            "ReservationType": "capacity-block" if r.block else "default",
+            "PlacementGroupArn": r.group and arn + r.group,
+            "StartDate": _ELEVEN_THIRTY - 2 * 86400,
+            "EndDate": _ELEVEN_THIRTY if r.block else None,
+        }
+        for r in call.filtered(found, {"state": attrgetter("state")})
+    ]
+    return {"CapacityReservations": rows}
+
+
+@action("ec2:DescribeInstanceTopology")
+def describe_instance_topology(call):
+    ids, groups = call.params.get("InstanceIds", []), call.params.get("GroupNames", [])
+    require(max(len(ids), len(groups)) <= 100, "InvalidParameterValue", "At most 100 at once")
+    both = ids and "MaxResults" in call.params
+    require(not both, "InvalidParameterCombination", "MaxResults cannot be used with ids")
+    fields = {
+        "availability-zone": lambda record: record.data["subnet"].zone,
+        "instance-type": attrgetter("instance_type"),
+    }
+
+    def read():
+        records = [
+            record
+            for record in call.existing("instance")
+            if record.status(call.now) == "running"
+            and record.instance_type.startswith(("p", "trn", "g6e"))
+            and (not ids or record.id in ids)
+            and (not groups or record.data["group"] in groups)
+        ]
+        return call.filtered(records, fields)
+
+    records, token = call.page(read, sizes=(1, 100), default=20)
+    rows = [
+        {
+            "InstanceId": record.id,
+            "InstanceType": record.instance_type,
+            "GroupName": record.data["group"],
+            "AvailabilityZone": record.data["subnet"].zone,
+            "NetworkNodes": network_nodes(record),
+        }
+        for record in records
+    ]
+    return {"Instances": rows, "NextToken": token}
+
+
+def network_nodes(record):
+    """Neighbours in a launch sit under different switches, so launch order is a poor rank."""
+    path = ["nn-top", f"nn-spine{record.index % 2}", f"nn-leaf{record.index % 4}"]
+    return [*path, f"nn-rack{record.index % 8}"] if record.instance_type[:2] == "p6" else path

@@ -1,0 +1,202 @@
+"""The emulator itself: who is asking, whether they may, and what a test can set up."""
+
+import ipaddress
+import json
+import zlib
+from itertools import count
+
+from provisioner import BackendError, DeniedError, Scope
+from provisioner.testing.records import Record
+from tests.emulators.aws import launch, limits, market, wire  # noqa: F401 (launch registers)
+from tests.emulators.aws.calls import ACTIONS, Call, action, new_id
+from tests.emulators.aws.instances import end_the_doomed, launch_data
+from tests.emulators.aws.network import Subnet
+from tests.emulators.aws.placement import Reservation
+from tests.emulators.aws.wire import Refusal, require
+from tests.emulators.http import HttpEmulator, Response
+
+ACCOUNT, STRANGER = "111122223333", "444455556666"
+REGION = "us-east-1"
+_KEYS = {
+    "AKIAEMULATEDOURS0000": (ACCOUNT, "the-secret-of-our-account"),
+    "AKIAEMULATEDSTRANGER": (STRANGER, "the-secret-of-another-account"),
+}
+_FIRST_ELASTIC_IP = ipaddress.IPv4Address("127.192.0.1")
+
+
+class AwsEmulator(HttpEmulator):
+    """Every region of two accounts, each with a default VPC in three zones."""
+
+    def __init__(self, cloud, rate_limits=False):
+        self.cloud = cloud
+        self.rate_limits = rate_limits
+        self.scope = Scope(backend="aws", account=ACCOUNT, region=REGION)
+        self.env, self.stranger_env = map(_environment, _KEYS)
+        self.h100_domains = market.zones(REGION)
+        self.operations = {
+            "create_group": "CreatePlacementGroup",
+            "delete_group": "DeletePlacementGroup",
+            "launch": "RunInstances",
+            "terminate": "TerminateInstances",
+            "list_instances": "DescribeInstances",
+        }
+        self.quota_names = {
+            "gpus": limits.vcpu_quota("p5.48xlarge", spot=False),
+            "groups": limits.GROUPS,
+            "public_ips": limits.ADDRESSES,
+        }
+        self.gpu_quota_per_node = 192
+        """AWS counts vCPUs."""
+
+        self.requests = []
+        """Every `Call` so far."""
+        self.allowed = None
+        """The only IAM actions that are permitted, or None for all."""
+        self.denied = set()
+        self.permissions_used = set()
+        self.disabled_regions = set()
+        self.prices = dict(market.PRICES)
+        self.images = list(market.IMAGES.values())
+        self.parameters = {
+            f"/aws/service/{path}": market.IMAGES[image]["ImageId"]
+            for path, image in market.PARAMETERS.items()
+        }
+        self.elastic_ips = (str(_FIRST_ELASTIC_IP + number) for number in count())
+        self.reservations = {}
+        self.cursors = {}
+        self._subnets = {}
+        self._buckets = limits.Buckets()
+        for name, limit in limits.DEFAULT_QUOTAS.items():
+            cloud.quotas.setdefault(name, limit)
+
+    def __enter__(self):
+        # Now, so that no client's first call pays for it.
+        wire.model(), market.instance_types(), market.offerings(REGION)
+        super().__enter__()
+        self.config = {"regions": [REGION], "endpoint": self.url}
+        return self
+
+    # For tests.
+
+    def raise_quotas(self):
+        self.cloud.quotas.update(dict.fromkeys(limits.DEFAULT_QUOTAS, 1_000_000))
+
+    def hide_forecasts(self):
+        self.denied |= {"servicequotas:GetServiceQuota", "servicequotas:ListServiceQuotas"}
+
+    def add_stranger(self, number):
+        subnet = self.subnets_of(self.scope)[0]
+        data = launch_data({}, subnet, [{"DeviceIndex": 0}], None)
+        for index in range(number):
+            record = Record("instance", "theirs", self.scope, {"Name": "theirs"}, data=data)
+            record.id, record.index, record.private_ip = new_id("i"), index, "127.63.0.1"
+            record.domain, record.instance_type = subnet.zone, "m5.large"
+            self.cloud.add(record)
+
+    def add_subnet(self, vpc, zone, route, **details):
+        subnet = Subnet(new_id("subnet"), self.scope, vpc, zone, route, **details)
+        self.subnets_of(self.scope).append(subnet)
+        return subnet.id
+
+    def add_reservation(self, zone, instance_type, number, **details):
+        reservation = Reservation(new_id("cr"), self.scope, zone, instance_type, number, **details)
+        self.reservations[reservation.id] = reservation
+        self.cloud.capacity[reservation.id] = number
+        if reservation.group:
+            self.cloud.add(Record("group", reservation.group, self.scope, id=new_id("pg")))
+        return reservation.id
+
+    def sent(self, action):
+        """The parameters of every such request so far."""
+        return [call.params for call in self.requests if call.action == action]
+
+    def subnets_of(self, scope):
+        if scope not in self._subnets:
+            number = f"{zlib.crc32(str(scope).encode()):08x}"
+            self._subnets[scope] = [
+                Subnet(f"subnet-{number}{zone[-1]}", scope, f"vpc-{number}", zone, "igw", True)
+                for zone in market.zones(scope.region)
+            ]
+        return self._subnets[scope]
+
+    # Serving.
+
+    def respond(self, request):
+        signer = wire.signer_of(request)
+        service = signer["service"] if signer else "ec2"
+        try:
+            call = self._read(request, signer)
+            return _write(service, call.action, self._run(service, call))
+        except Refusal as refusal:
+            if service in ("ec2", "sts"):
+                return Response(refusal.status, wire.write_refusal(refusal, service), "text/xml")
+            body = json.dumps({"__type": refusal.code, "message": refusal.message})
+            return Response(refusal.status, body, "application/x-amz-json-1.1")
+
+    def _read(self, request, signer):
+        require(signer, "MissingAuthenticationToken", "The request is not signed")
+        service, region = signer["service"], signer["region"]
+        account, secret = _KEYS.get(signer["key"], (None, None))
+        if (
+            not account
+            or not wire.is_signed_with(request, secret)
+            or region in self.disabled_regions
+        ):
+            codes = {"ec2": "AuthFailure", "sts": "InvalidClientTokenId"}
+            code = codes.get(service, "UnrecognizedClientException")
+            raise Refusal(code, "The credentials could not be validated", 403)
+        form = wire.read_form(request.body) if service in ("ec2", "sts") else {}
+        name = form.get("Action") or request.headers.get("X-Amz-Target", "").partition(".")[2]
+        require(f"{service}:{name}" in ACTIONS, "InvalidAction", f"{name} is not emulated")
+        if service == "ec2":
+            params = wire.read_params(name, form)
+        else:
+            params = {} if form else json.loads(request.body)
+        return Call(self, Scope(backend="aws", account=account, region=region), name, params)
+
+    def _run(self, service, call):
+        self.requests.append(call)
+        try:
+            with self.cloud.call(call.action):
+                if self.rate_limits and service == "ec2":
+                    self._buckets.draw(call)
+                self._authorize(service, call)
+                if call.params.get("DryRun"):
+                    raise Refusal("DryRunOperation", "The request would have succeeded", 412)
+                end_the_doomed(self.cloud)
+                return ACTIONS[f"{service}:{call.action}"](call)
+        except BackendError as error:
+            raise limits.in_aws_words(error, service, call) from None
+
+    def _authorize(self, service, call):
+        needed = [] if service == "sts" else [f"{service}:{call.action}"]
+        if "TagSpecifications" in call.params:
+            needed.append("ec2:CreateTags")
+        self.permissions_used.update(needed)
+        for name in needed:
+            if name in self.denied or (self.allowed is not None and name not in self.allowed):
+                raise DeniedError(f"You are not authorized to perform: {name}")
+
+
+@action("sts:GetCallerIdentity")
+def get_caller_identity(call):
+    account = call.scope.account
+    return {"Account": account, "Arn": f"arn:aws:iam::{account}:user/tester", "UserId": "AIDA0"}
+
+
+def _write(service, name, reply):
+    if service == "ec2":
+        return Response(200, wire.write_reply(name, reply), "text/xml")
+    if service == "sts":
+        fields = "".join(f"<{key}>{value}</{key}>" for key, value in reply.items())
+        body = f"<{name}Response><{name}Result>{fields}</{name}Result></{name}Response>"
+        return Response(200, body, "text/xml")
+    return Response(200, json.dumps(reply), "application/x-amz-json-1.1")
+
+
+def _environment(key):
+    return {
+        "AWS_ACCESS_KEY_ID": key,
+        "AWS_SECRET_ACCESS_KEY": _KEYS[key][1],
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
