@@ -13,7 +13,7 @@ from provisioner.api import Provisioner
 from provisioner.clock import Clock
 from provisioner.compute import Compute, Finding
 from provisioner.errors import CancelledError
-from provisioner.events import OnEvent
+from provisioner.events import Event, OnEvent
 from provisioner.models import Offer
 from provisioner.results import Fleet, Plan, Sweep
 from provisioner.spec import FleetSpec
@@ -96,7 +96,11 @@ class AsyncProvisioner:
 
     async def _write(self, method: Callable[..., T], on_event: OnEvent | None) -> T:
         loop, cancel = asyncio.get_running_loop(), threading.Event()
-        relay = on_event and partial(loop.call_soon_threadsafe, on_event)
+
+        def relay(event: Event) -> None:
+            if on_event:
+                loop.call_soon_threadsafe(on_event, event)
+
         work = self._read(partial(method, on_event=relay, cancel=cancel))
         try:
             return await asyncio.shield(work)

@@ -220,6 +220,11 @@ class SshTarget(Model):
     identity_file: str | None = None
     proxy_jump: SshTarget | None = None
 
+    @property
+    def route(self) -> tuple[object, ...]:
+        """What tells two machines apart: one private address can lie behind two jump hosts."""
+        return self.hostname.lower(), self.port or 22, self.proxy_jump and self.proxy_jump.route
+
 
 class OwnHost(Model):
     """One of the user's own machines. `network` is the range that holds its cluster address."""
@@ -269,6 +274,8 @@ class InstanceConfig(_Carrier):
     disk_gb: int = 100
     image: str | None = None
     public_ip: bool = True
+    all_public: bool = True
+    """Every new node has `public_ip`, so a batch may ask for addresses for all of its nodes."""
     ssh_cidrs: tuple[str, ...] = ("0.0.0.0/0",)
     ssh_keys: tuple[str, ...] = ()
     """The public keys that `user_data` authorises for the user `ubuntu`."""

@@ -20,8 +20,6 @@ from provisioner.threads import concurrently
 if TYPE_CHECKING:
     from provisioner import Fleet, Plan, Provisioner
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 class Session:
     """The first signal cancels the work, which rolls back. The second ends the process at once."""
@@ -47,11 +45,11 @@ class Session:
 
     @contextmanager
     def running(self) -> Iterator[Session]:
-        handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        # Under nohup a hang-up is ignored, and must stay so.
-        handled = [
-            n for n in handled if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
-        ]
+        handled = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            handled.append(signal.SIGHUP)
+        if threading.current_thread() is not threading.main_thread():
+            handled = []
         before = {number: signal.signal(number, self._interrupt) for number in handled}
         try:
             yield self

@@ -102,6 +102,6 @@ def _quota_problem(spec: FleetSpec, offer: Offer, nodes: int) -> str | None:
     if offer.public_ips is not None and offer.public_ips < needed:
         return (
             f"not tried: it needs {needed} public addresses, with {offer.public_ips} left in the "
-            "quota; see `public_ips`"
+            "quota; `public_ips` can be master, or none if you can reach private addresses"
         )
     return None

@@ -76,5 +76,5 @@ def _host(node: NodeEntry) -> OwnHost:
     return node.order.config.host
 
 
-def _address(host: OwnHost) -> tuple[str, int | None]:
-    return host.ssh.hostname, host.ssh.port
+def _address(host: OwnHost) -> tuple[object, ...]:
+    return host.ssh.route

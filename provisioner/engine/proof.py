@@ -80,17 +80,22 @@ def _connect(job: Job, nodes: Sequence[NodeEntry]) -> Remote:
 
 
 def _await_setup(job: Job) -> None:
-    from provisioner.remote import wait_until_set_up
+    from provisioner.remote import Command, wait_until_set_up
 
-    members = job.ledger.members()
+    members, setup = job.ledger.members(), job.record.spec.setup
     new = {node.rank or 0: node for node in members if not node.is_set_up}
     with _connect(job, members) as remote:
-        if not (new and remote.roster.cloud_init):
+        if not (new and (remote.roster.cloud_init or setup)):
             return
-        job.say(f"waiting for SSH and setup on {len(new)} of {len(members)} nodes")
-        failures = wait_until_set_up(
-            remote, list(new), clock=job.clock, timeout=_SETUP_TIMEOUT, cancel=job.caller.cancel
-        )
+        job.say(f"waiting for setup on {len(new)} of {len(members)} nodes")
+        if remote.roster.cloud_init:
+            failures = wait_until_set_up(
+                remote, list(new), clock=job.clock, timeout=_SETUP_TIMEOUT, cancel=job.caller.cancel
+            )
+        else:  # We did not boot these nodes, so nothing has run it yet.
+            script = Command(["bash", "-ec", "\n".join(setup)], timeout=_SETUP_TIMEOUT)
+            results = remote.run(script, ranks=list(new))
+            failures = {rank: result.problem for rank, result in results.items() if not result.ok}
     job.ledger.write(node.replace(is_set_up=True) for r, node in new.items() if r not in failures)
     if failures:
         lines = [f"rank {rank}: {problem}" for rank, problem in sorted(failures.items())]

@@ -88,6 +88,7 @@ class Purchase:
             tags=spec.tags,
             disk_gb=spec.requirements().disk_gb,
             image=spec.image,
+            all_public=launch.public_ips == "all",
             ssh_cidrs=spec.ssh_cidrs,
             ssh_keys=self._authorised_keys(),
             expires_at=expires_at(job.record, spec),

@@ -37,7 +37,8 @@ def study(job: Job, goal: Goal, *, is_new: bool) -> Study:
     change = changes.diff(staying, goal)
     options = None
     if spec.nodes is None:
-        add, remove = map(len, own_hosts.diff(staying, spec))
+        joining, leaving = own_hosts.diff(staying, spec)
+        add, remove = len(joining), len(leaving)
     else:
         if _is_stuck_at_its_size(job, change):
             change = changes.diff(staying, goal.replace(target=len(change.kept)))
