@@ -1,0 +1,154 @@
+"""One connection to Nebius through its SDK, which raises nothing but `BackendError`s."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
+
+from provisioner import BackendError, Clock, TransientError, persist
+from provisioner.threads import concurrently
+from provisioner_nebius import credentials, errors
+from provisioner_nebius.config import NebiusConfig
+from provisioner_nebius.schema import Message, Service, client_class, message_classes
+
+if TYPE_CHECKING:
+    from nebius.sdk import SDK
+
+T = TypeVar("T")
+
+CONCURRENCY = 32
+_PAGE_SIZE = 100  # Compute's maximum is not published, and this much is known to work.
+_TIMEOUT = 20.0
+# Otherwise a rejected key is tried again in silence for 15 minutes.
+_FAIL_AT_ONCE = {"token_renew_synchronous": "true", "max_fetch_token_retries": "1"}
+
+_log = logging.getLogger(__name__)
+# Without a handler, Python would print the SDK's tracebacks on stderr.
+logging.getLogger("nebius").addHandler(logging.NullHandler())
+
+
+class Api:
+    """Requests are given as their fields, with dicts for messages and names for enums."""
+
+    def __init__(self, config: NebiusConfig, clock: Clock) -> None:
+        self.clock = clock
+        self._config = config
+        self._lock = threading.Lock()
+        self._session: tuple[SDK, credentials.Credentials] | None = None
+        self._closed = False
+
+    def connect(self) -> tuple[SDK, credentials.Credentials]:
+        """Import the SDK and load the credentials, once. This does not use the network."""
+        with self._lock:
+            if self._closed:  # A read that was abandoned must not open a new connection.
+                raise BackendError("the Nebius backend has been closed")
+            if self._session is None:
+                identity = credentials.find(self._config)
+                self._session = _off_the_loop(lambda: self._open(identity)), identity
+            return self._session
+
+    def close(self) -> None:
+        with self._lock, suppress(TimeoutError):
+            session, self._session, self._closed = self._session, None, True
+            if session:
+                _off_the_loop(lambda: session[0].sync_close(_TIMEOUT))
+
+    def send(self, service: Service, method: str, key: str = "", /, **fields: Any) -> Message:
+        """One try of one call. `key` is its idempotency key."""
+        return self._send(client_class(service)(self.connect()[0]), service, method, key, fields)
+
+    def read(self, service: Service, method: str, /, **fields: Any) -> Message:
+        return persist(partial(self.send, service, method, **fields), self.clock)
+
+    def pages(self, service: Service, method: str, /, **fields: Any) -> Iterator[Message]:
+        token = ""
+        while True:
+            page = self.read(service, method, page_size=_PAGE_SIZE, page_token=token, **fields)
+            yield page
+            if not (token := page.next_page_token):
+                return
+
+    def list(self, service: Service, method: str = "List", /, **fields: Any) -> list[Message]:
+        return [item for page in self.pages(service, method, **fields) for item in page.items]
+
+    def read_operations(self, origin: Service, method: str, /, **fields: Any) -> Message:
+        """Operations are kept by the service that started them, at its own address."""
+        client = client_class(origin)(self.connect()[0]).operation_service()
+        return persist(
+            partial(self._send, client, Service.OPERATIONS, method, "", fields), self.clock
+        )
+
+    def _send(
+        self, client: Any, service: Service, method: str, key: str, fields: dict[str, Any]
+    ) -> Message:
+        from nebius.aio.service_error import RequestError
+
+        request_class, reply_class = message_classes(service, method)
+        request = client.request(
+            method,
+            request_class(**fields),
+            reply_class,
+            metadata=[("x-idempotency-key", key)] if key else None,
+            retries=1,
+            timeout=_TIMEOUT,
+            auth_timeout=_TIMEOUT,
+            auth_options=dict(_FAIL_AT_ONCE),
+        )
+        request.wait_for_ready = False
+        action = f"{service}.{method}"
+        try:
+            return _off_the_loop(request.wait)
+        except RequestError as error:
+            if error.status.code.name == "UNAUTHENTICATED":
+                raise self.connect()[1].rejected(error.status.message or "no reason") from None
+            raise errors.translate(action, error.status) from None
+        except Exception as error:
+            raise self._explain(action, error) from None
+
+    def _explain(self, action: str, error: Exception) -> BackendError:
+        """What the SDK raises when it has no answer from Nebius to show."""
+        if isinstance(error, FileNotFoundError | PermissionError):  # A profile's token file.
+            return self.connect()[1].unreadable(error)
+        return TransientError(f"{action}: {str(error) or type(error).__name__}")
+
+    def _open(self, identity: credentials.Credentials) -> SDK:
+        import grpc
+        from nebius.base.options import INSECURE
+        from nebius.base.resolver import Constant
+        from nebius.sdk import SDK
+
+        # A page of instances carries their cloud-init, and can pass gRPC's default of 4 MB.
+        options: list[tuple[str, Any]] = [("grpc.max_receive_message_length", -1)]
+        endpoint = urlsplit(self._config.endpoint or "")
+        if endpoint.scheme == "http":
+            options += [(INSECURE, True), ("grpc.enable_http_proxy", 0)]
+        try:
+            return SDK(
+                user_agent_prefix="fleet-provisioner",
+                # The SDK's `domain` would put each service's prefix in front of the host.
+                resolver=Constant(endpoint.netloc) if endpoint.netloc else None,
+                options=options,
+                # gRPC finds its own roots, where the SDK fails on a system with no CA bundle.
+                tls_credentials=grpc.ssl_channel_credentials(),
+                max_free_channels_per_address=CONCURRENCY,
+                loop_exception_handler=lambda _, context: _log.debug("%s", context["message"]),
+                **identity.sdk_arguments,
+            )
+        except Exception as error:
+            raise identity.unreadable(error) from None
+
+
+def _off_the_loop(call: Callable[[], T]) -> T:
+    """The SDK refuses to block a thread that runs an event loop, as a notebook's does."""
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return call()
+    return concurrently(lambda run: run(), [call], timeout=3 * _TIMEOUT)[0].result()

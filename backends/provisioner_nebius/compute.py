@@ -1,0 +1,220 @@
+"""The Compute contract on Nebius, where a placement group is a GPU cluster."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from provisioner import (
+    BackendError,
+    Capabilities,
+    Clock,
+    Compute,
+    Finding,
+    Instance,
+    InstanceConfig,
+    Inventory,
+    Offer,
+    PlacementGroup,
+    Requirements,
+    Scope,
+    Selector,
+    SideResource,
+)
+from provisioner.threads import concurrently
+from provisioner_nebius import credentials, doctor, labels, launch, listing, network
+from provisioner_nebius.api import CONCURRENCY, Api
+from provisioner_nebius.catalog import Catalog, Machine
+from provisioner_nebius.config import NebiusConfig
+from provisioner_nebius.images import find_image
+from provisioner_nebius.offers import Quote
+from provisioner_nebius.operations import Operations
+from provisioner_nebius.projects import NAME, Project, Projects
+from provisioner_nebius.schema import Service
+from provisioner_nebius.survey import Survey, take_survey
+from provisioner_nebius.topology import with_topology
+
+_PROJECTS_TIMEOUT = 12
+
+
+class NebiusCompute(Compute):
+    name = NAME
+    capabilities = Capabilities(concurrency=CONCURRENCY)
+    config_type = NebiusConfig
+    requires = ("nebius",)
+    config: NebiusConfig
+
+    def __init__(self, config: NebiusConfig | None = None, *, clock: Clock | None = None) -> None:
+        super().__init__(config, clock=clock)
+        self._api = Api(self.config, self.clock)
+        self._projects = Projects(self._api, self.config)
+        self._operations = Operations(self._api)
+
+    @classmethod
+    def is_present(cls) -> bool:
+        return credentials.are_present()
+
+    def diagnose(self) -> list[Finding]:
+        return doctor.diagnose(self._api, self._projects, self.config)
+
+    def close(self) -> None:
+        self._api.close()
+
+    # Offers
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return Catalog(self.config.catalog)
+
+    def catalog_offers(self, requirements: Requirements) -> list[Offer]:
+        return [
+            offer
+            for region in self._catalog.regions()
+            for machine in self._catalog.machines(region)
+            for offer in self._quote(Project("", region, ""), machine, requirements, Survey())
+        ]
+
+    def get_offers(self, requirements: Requirements) -> list[Offer]:
+        projects, problems = self._projects.read_all(_PROJECTS_TIMEOUT)
+        if not projects:
+            raise problems[0]
+        wanted = {p: machines for p in projects if (machines := self._suitable(p, requirements))}
+        survey = take_survey(
+            self._api,
+            wanted,
+            self.config.subnets,
+            spot=requirements.spot_policy != "on-demand",
+            reserved=bool(requirements.reservation),
+        )
+        warnings = tuple(f"A project is left out: {problem}" for problem in problems)
+        offers: list[Offer] = []
+        for project in projects:
+            for machine in self._catalog.machines(project.region):
+                known = survey if machine in wanted.get(project, ()) else Survey()
+                offers += self._quote(project, machine, requirements, known)
+        return [offer.replace(notes=offer.notes + warnings) for offer in offers]
+
+    def _suitable(self, project: Project, requirements: Requirements) -> list[Machine]:
+        """The machines worth asking about. Only Nebius knows all fabrics and reservations."""
+        loose = requirements.replace(fabrics=None, zones=None, reservation=None)
+        return [
+            machine
+            for machine in self._catalog.machines(project.region)
+            if any(map(loose.suits, Quote(project, machine, loose, None, Survey()).offers()))
+        ]
+
+    def _quote(
+        self, project: Project, machine: Machine, requirements: Requirements, survey: Survey
+    ) -> list[Offer]:
+        return list(Quote(project, machine, requirements, self.config.fabrics, survey).offers())
+
+    # GPU clusters
+
+    def create_placement_group(
+        self, placement_group: PlacementGroup, master_offer: Offer
+    ) -> PlacementGroup:
+        group = placement_group.replace(domain=master_offer.domain)
+        if not master_offer.instance_type.has_fast_fabric:
+            return group.replace(tenure="implicit")
+        metadata = {
+            "parent_id": group.scope.account,
+            "name": group.name,
+            "labels": group.ownership.labels() | {labels.TOKEN: group.token},
+        }
+        spec = {"infiniband_fabric": group.domain}
+        return group.replace(
+            id=self._operations.create(Service.CLUSTERS, group.token, metadata, spec)
+        )
+
+    def is_suitable_placement_group(self, placement_group: PlacementGroup, offer: Offer) -> bool:
+        return (placement_group.scope, placement_group.domain) == (offer.scope, offer.domain)
+
+    def delete_placement_group(self, placement_group: PlacementGroup) -> None:
+        if placement_group.tenure == "owned":
+            self._operations.delete(Service.CLUSTERS, placement_group.id)
+
+    # Security groups
+
+    def name_side_resources(self, offer: Offer, config: InstanceConfig) -> list[SideResource]:
+        return network.name_firewall(offer.scope, config, launch.Launch.of(config).network_id)
+
+    def create_side_resource(
+        self, resource: SideResource, earlier: Sequence[SideResource]
+    ) -> SideResource:
+        return network.create(self._operations, resource, earlier)
+
+    def delete_side_resource(self, resource: SideResource) -> None:
+        network.delete(self._operations, resource)
+
+    # Instances
+
+    def resolve(self, offer: Offer, config: InstanceConfig) -> dict[str, Any]:
+        launch.check(config)
+        project, has_gpus = offer.scope.account, offer.instance_type.gpu is not None
+        subnet = network.find_subnet(self._api, project, self.config.subnets.get(project))
+        image = find_image(self._api, offer.scope, config.image, has_gpus=has_gpus)
+        return launch.Launch(
+            subnet_id=subnet.metadata.id, network_id=subnet.spec.network_id, image=image
+        ).dump()
+
+    def create_instance(
+        self, offer: Offer, config: InstanceConfig, placement_group: PlacementGroup | None
+    ) -> Instance:
+        cluster_id = placement_group.id if placement_group else ""
+        metadata = {
+            "parent_id": offer.scope.account,
+            "name": config.name,
+            "labels": labels.of_instance(config),
+        }
+        spec = launch.instance_spec(offer, config, cluster_id)
+        operation = self._operations.start(Service.INSTANCES, config.token, metadata, spec)
+        return Instance(
+            id=operation.resource_id,
+            name=config.name,
+            scope=offer.scope,
+            ownership=config.ownership,
+            token=config.token,
+            index=config.index,
+            instance_type=offer.instance_type.name,
+            spot=offer.spot,
+            backend_data=listing.InstanceData(
+                operation_id=operation.id, cluster_id=cluster_id
+            ).dump(),
+        )
+
+    def finish_instances(
+        self, nodes: Sequence[tuple[Instance, InstanceConfig]]
+    ) -> Sequence[Instance]:
+        return with_topology(self._api, [instance for instance, _ in nodes])
+
+    def terminate_instances(self, instances: Sequence[Instance]) -> None:
+        ids = [instance.id for instance in instances]
+        for outcome in concurrently(
+            self._operations.start_deleting_instance, ids, limit=CONCURRENCY
+        ):
+            outcome.result()
+
+    def list_resources(self, selector: Selector) -> Inventory:
+        scopes, inventory = selector.scopes, Inventory()
+        if not scopes:
+            try:
+                projects, problems = self._projects.read_all()
+            except BackendError as error:
+                projects, problems = [], [error]
+            scopes = tuple(project.scope for project in projects)
+            inventory = Inventory(problems=tuple(map(str, problems)))
+        reads = concurrently(partial(self._list_scope, selector), scopes)
+        return sum((read.result() for read in reads), inventory)
+
+    def _list_scope(self, selector: Selector, scope: Scope) -> Inventory:
+        try:
+            self._projects.get(scope.account)  # An empty list proves nothing of another's project.
+            instances = listing.list_instances(self._api, self._operations, scope, selector)
+            found = Inventory(scopes=(scope,), instances=tuple(instances))
+            if selector.instances_only:
+                return found
+            return found.replace(
+                groups=tuple(listing.list_clusters(self._api, scope, selector)),
+                side_resources=tuple(network.list_firewalls(self._api, scope, selector)),
+            )
+        except BackendError as error:
+            return Inventory(problems=(f"cannot read {scope}: {error}",))

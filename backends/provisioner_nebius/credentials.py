@@ -1,0 +1,106 @@
+"""Which identity to act as, and what to tell the user when it does not work."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provisioner import DeniedError
+from provisioner_nebius.config import NebiusConfig
+
+_TOKEN = "NEBIUS_IAM_TOKEN"
+_CLI_CONFIG = Path("~/.nebius/config.yaml")
+_USUAL_KEY = Path("~/.nebius/credentials.json")
+
+_NEW_TOKEN = f"export {_TOKEN}=$(nebius iam get-access-token)"
+_NEW_KEY = "nebius iam auth-public-key generate --service-account-id ID --output FILE"
+_FIX_TOKEN = f"Tokens expire; get a new one with: {_NEW_TOKEN}"
+_FIX_KEY = f"Make a new key with `{_NEW_KEY}`, and name FILE as `credentials_file` in the config."
+_FIX_PROFILE = f"Repair it with `nebius profile create`, or use a token: {_NEW_TOKEN}"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    source: str
+    fix: str
+    sdk_arguments: dict[str, Any]
+
+    def rejected(self, reason: str) -> DeniedError:
+        message = f"Nebius rejected {self.source}: {reason}. {self.fix}"
+        return DeniedError(message, code="UNAUTHENTICATED", reach="backend")
+
+    def unreadable(self, error: Exception) -> DeniedError:
+        from nebius.aio.cli_config import ConfigError
+
+        if isinstance(error, OSError) and error.strerror:
+            reason = error.strerror
+        elif isinstance(error, ConfigError) and "federation" in str(error).lower():
+            reason = "it signs in through a browser"
+        elif isinstance(error, ConfigError | FileNotFoundError):
+            reason = str(error).rstrip(".")
+        else:  # A parser's message may quote the file, and so the key.
+            reason = f"it is malformed ({type(error).__name__})"
+        return DeniedError(f"Cannot use {self.source}: {reason}. {self.fix}", reach="backend")
+
+
+def are_present() -> bool:
+    return _has_token() or _CLI_CONFIG.expanduser().is_file() or _USUAL_KEY.expanduser().is_file()
+
+
+def find(config: NebiusConfig) -> Credentials:
+    """What the config names comes first, then the environment, then the usual files."""
+    if config.credentials_file:
+        return _key_file(config.credentials_file)
+    if config.private_key_file:
+        arguments = {
+            "service_account_id": config.service_account_id,
+            "service_account_public_key_id": config.public_key_id,
+            "service_account_private_key_file_name": config.private_key_file.expanduser(),
+        }
+        return Credentials(f"the key in {config.private_key_file}", _FIX_KEY, arguments)
+    if config.profile:
+        return _profile(config.profile)
+    if _has_token():
+        return _token()
+    if _CLI_CONFIG.expanduser().is_file():
+        return _profile(None)
+    if _USUAL_KEY.expanduser().is_file():
+        return _key_file(_USUAL_KEY)
+    raise DeniedError(
+        "There are no Nebius credentials. Name a service account's key as `credentials_file` in "
+        f"the config, or run: {_NEW_TOKEN}",
+        reach="backend",
+    )
+
+
+def _has_token() -> bool:
+    return bool(os.environ.get(_TOKEN, "").strip())
+
+
+def _key_file(path: Path) -> Credentials:
+    return Credentials(f"the key in {path}", _FIX_KEY, {"credentials_file_name": path})
+
+
+def _token() -> Credentials:
+    token = os.environ[_TOKEN].strip()
+    credentials = Credentials(f"the token in {_TOKEN}", _FIX_TOKEN, {"credentials": token})
+    if not (token.isascii() and token.isprintable()):
+        raise credentials.unreadable(ValueError())  # gRPC would quote it in its complaint.
+    try:  # The CLI's profile, if there is one, still tells the project and the API's domain.
+        credentials.sdk_arguments.update(_profile(None).sdk_arguments)
+    except DeniedError:
+        credentials.sdk_arguments["domain"] = os.environ.get("NEBIUS_ENDPOINT")
+    return credentials
+
+
+def _profile(name: str | None) -> Credentials:
+    from nebius.aio.cli_config import Config
+
+    source = f"the profile {name!r}" if name else "the current profile"
+    credentials = Credentials(f"{source} in {_CLI_CONFIG}", _FIX_PROFILE, {})
+    try:
+        reader = Config(config_file=_CLI_CONFIG, profile=name, no_env=name is not None)
+    except Exception as error:
+        raise credentials.unreadable(error) from None
+    credentials.sdk_arguments["config_reader"] = reader
+    return credentials

@@ -1,0 +1,82 @@
+"""The request that makes one VM."""
+
+from typing import Any
+
+from provisioner import BackendData, InstanceConfig, InvalidError, Offer
+from provisioner_nebius import labels, network
+from provisioner_nebius.images import Image
+
+_MAX_USER_DATA = 32768
+
+
+class Launch(BackendData):
+    """What is looked up once for all the nodes of a launch."""
+
+    subnet_id: str
+    network_id: str
+    image: Image
+
+
+def check(config: InstanceConfig) -> None:
+    """Refuse what no offer of Nebius's could serve."""
+    if (length := len(config.user_data)) > _MAX_USER_DATA:
+        raise InvalidError(
+            f"Nebius takes {_MAX_USER_DATA:,} characters of cloud-init, and this fleet has "
+            f"{length:,}. Shorten `setup`, or have it download a script.",
+            reach="backend",
+        )
+    if config.ssh_cidrs and not network.ipv4_ranges(config.ssh_cidrs):
+        raise InvalidError(
+            "Nebius has no IPv6, so `ssh_cidrs` needs an IPv4 range.", reach="backend"
+        )
+
+
+def instance_spec(offer: Offer, config: InstanceConfig, cluster_id: str) -> dict[str, Any]:
+    launch = Launch.of(config)
+    platform, preset = offer.instance_type.name.split()
+    return {
+        "resources": {"platform": platform, "preset": preset},
+        "gpu_cluster": {"id": cluster_id} if cluster_id else None,
+        "hostname": config.name,
+        "cloud_init_user_data": config.user_data,
+        "boot_disk": _boot_disk(config, launch.image),
+        "network_interfaces": [_interface(config, launch.subnet_id)],
+        **_purchase(offer),
+    }
+
+
+def _boot_disk(config: InstanceConfig, image: Image) -> dict[str, Any]:
+    """A managed disk comes and goes with its VM, so it can never be left behind."""
+    spec = {
+        "type": "NETWORK_SSD",
+        "size_gibibytes": max(config.disk_gb, image.min_gib),
+        "source_image_id": image.id or None,
+        "source_image_family": None if image.id else {"image_family": image.family},
+    }
+    disk = {"name": f"{config.name}-boot", "labels": labels.of_instance(config), "spec": spec}
+    return {"attach_mode": "READ_WRITE", "managed_disk": disk}
+
+
+def _interface(config: InstanceConfig, subnet_id: str) -> dict[str, Any]:
+    """An empty address asks for an automatic one, which goes with the VM."""
+    groups = [side for side in config.side_resources if side.kind == network.SECURITY_GROUP]
+    return {
+        "name": "eth0",
+        "subnet_id": subnet_id,
+        "ip_address": {},
+        "public_ip_address": {} if config.public_ip else None,
+        "security_groups": [{"id": group.id} for group in groups],
+    }
+
+
+def _purchase(offer: Offer) -> dict[str, Any]:
+    if offer.spot:
+        return {
+            "preemptible": {"on_preemption": "STOP"},
+            "recovery_policy": "FAIL",
+            "follows_spot_price": {},
+        }
+    if offer.reservation:
+        return {"reservation_policy": {"policy": "STRICT", "reservation_ids": [offer.reservation]}}
+    # The default would take any reservation of the tenant's, which may be meant for others.
+    return {"reservation_policy": {"policy": "FORBID"}}

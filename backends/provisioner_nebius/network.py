@@ -1,0 +1,130 @@
+"""The subnet that a fleet joins, and the security group that leaves only SSH open."""
+
+import hashlib
+import ipaddress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from provisioner import BackendData, InstanceConfig, InvalidError, Scope, Selector, SideResource
+from provisioner_nebius import labels
+from provisioner_nebius.api import Api
+from provisioner_nebius.errors import NotFoundError
+from provisioner_nebius.operations import Operations
+from provisioner_nebius.schema import Message, Service
+
+SECURITY_GROUP = "security_group"
+_SECURITY_RULE = "security_rule"
+_SERVICES = {SECURITY_GROUP: Service.SECURITY_GROUPS, _SECURITY_RULE: Service.SECURITY_RULES}
+# Rules are resources in their own right, since a group's deletion may not take them along.
+_STAGES = {SECURITY_GROUP: 0, _SECURITY_RULE: 1}
+_RANGES_PER_RULE = 8
+_ANYWHERE = "0.0.0.0/0"
+
+
+class _Wanted(BackendData):
+    network_id: str = ""
+    direction: str = ""
+    ssh_cidrs: tuple[str, ...] = ()
+
+
+def find_subnet(api: Api, project: str, wanted: str | None) -> Message:
+    subnets = api.list(Service.SUBNETS, parent_id=project)
+    if wanted:
+        matches = [s for s in subnets if wanted in (s.metadata.id, s.metadata.name)]
+    else:
+        matches = [s for s in subnets if s.metadata.name.startswith("default-subnet")] or subnets
+    if not matches:
+        names = ", ".join(subnet.metadata.name for subnet in subnets) or "none"
+        raise InvalidError(
+            f"{project} has no subnet {wanted or 'to use'}; it has {names}. "
+            "Name one under `subnets` in the config.",
+            reach="region",
+        )
+    return matches[0]
+
+
+def egress_advice(api: Api, subnet: Message) -> str | None:
+    """How to give nodes without a public address a way out, if the subnet has none."""
+    table = subnet.status.route_table.id or subnet.spec.route_table_id
+    if not table:
+        return None
+    routes = api.list(Service.ROUTES, parent_id=table)
+    if any(route.spec.destination.cidr == _ANYWHERE for route in routes):
+        return None
+    return (
+        f"Add a route for {_ANYWHERE} through the default egress gateway to {table}, the route "
+        f"table of the subnet {subnet.metadata.name}."
+    )
+
+
+def ipv4_ranges(cidrs: Sequence[str]) -> list[str]:
+    """Nebius has no IPv6, so there is nothing to open to the others."""
+    networks = (ipaddress.ip_network(cidr, strict=False) for cidr in cidrs)
+    return sorted({str(network) for network in networks if network.version == 4})
+
+
+def name_firewall(scope: Scope, config: InstanceConfig, network_id: str) -> list[SideResource]:
+    def resource(kind: str, suffix: str, wanted: _Wanted) -> SideResource:
+        return SideResource(
+            kind=kind,
+            stage=_STAGES[kind],
+            name=config.prefix + suffix,
+            scope=scope,
+            ownership=config.ownership,
+            backend_data=wanted.dump(),
+        )
+
+    firewall = [
+        resource(SECURITY_GROUP, "", _Wanted(network_id=network_id)),
+        resource(_SECURITY_RULE, "-peers", _Wanted(direction="peers")),
+        resource(_SECURITY_RULE, "-out", _Wanted(direction="out")),
+    ]
+    ranges = ipv4_ranges(config.ssh_cidrs)
+    for start in range(0, len(ranges), _RANGES_PER_RULE):
+        chunk = tuple(ranges[start : start + _RANGES_PER_RULE])
+        # A rule cannot be changed, so other ranges need another name.
+        digest = hashlib.sha256(" ".join(chunk).encode()).hexdigest()[:8]
+        firewall.append(resource(_SECURITY_RULE, f"-ssh-{digest}", _Wanted(ssh_cidrs=chunk)))
+    return firewall
+
+
+def create(
+    operations: Operations, resource: SideResource, earlier: Sequence[SideResource]
+) -> SideResource:
+    wanted = _Wanted.of(resource)
+    spec: dict[str, Any]
+    if resource.kind == SECURITY_GROUP:
+        parent, spec = resource.scope.account, {"network_id": wanted.network_id}
+    else:
+        parent = next(each.id for each in earlier if each.kind == SECURITY_GROUP)
+        spec = {"access": "ALLOW", "type": "STATEFUL", **_match(wanted, parent)}
+    metadata = {"parent_id": parent, "name": resource.name, "labels": resource.ownership.labels()}
+    made = operations.create(_SERVICES[resource.kind], resource.token, metadata, spec)
+    return resource.replace(id=made)
+
+
+def _match(wanted: _Wanted, group_id: str) -> dict[str, Any]:
+    if wanted.direction == "out":
+        return {"protocol": "ANY", "egress": {"destination_cidrs": [_ANYWHERE]}}
+    if wanted.direction == "peers":
+        return {"protocol": "ANY", "ingress": {"source_security_group_id": group_id}}
+    ingress = {"source_cidrs": wanted.ssh_cidrs, "destination_ports": [22]}
+    return {"protocol": "TCP", "ingress": ingress}
+
+
+def delete(operations: Operations, resource: SideResource) -> None:
+    operations.delete(_SERVICES[resource.kind], resource.id)
+
+
+def list_firewalls(api: Api, scope: Scope, selector: Selector) -> Iterator[SideResource]:
+    def ours(kind: str, parent: str) -> Iterator[SideResource]:
+        for item in api.list(_SERVICES[kind], parent_id=parent):
+            marks = labels.marks(item, scope)
+            if selector.matches(marks["ownership"]):
+                yield SideResource(**marks, kind=kind, stage=_STAGES[kind])
+
+    for group in ours(SECURITY_GROUP, scope.account):
+        yield group
+        with suppress(NotFoundError):  # It went, and the listing is behind.
+            yield from ours(_SECURITY_RULE, group.id)

@@ -1,0 +1,166 @@
+"""Offers for one machine in one project: the catalogue's, refined by whatever a survey knows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from provisioner import Offer, Quota, Requirements
+from provisioner_nebius.catalog import Machine
+from provisioner_nebius.errors import ADDRESS_QUOTA
+from provisioner_nebius.images import DEFAULT_MIN_GIB, GIB
+from provisioner_nebius.projects import Project
+from provisioner_nebius.schema import Message, enum_name
+from provisioner_nebius.survey import Survey
+
+CLUSTER_QUOTA = "compute.gpucluster.count"
+DISK_QUOTA = "compute.disk.size.network-ssd"
+_MAX_DISK_GIB = 8192
+_SPOT_MARGIN = 0.01  # Spot floats up to this far under the on-demand price of a GPU.
+_RESERVATION_PREFIX = "capacityblockgroup-"
+
+_NO_FABRIC = "This preset cannot join a GPU cluster: the nodes only share a subnet."
+_SPOT_CEILING = "The spot price floats, and this is the most that it can be."
+_UNUSED_RESERVATION = "A reservation has room here; it is used only if `reservation` names it."
+_UNREAD_RESERVATION = "Reservations cannot be read, so each fabric is tried for this one."
+
+
+@dataclass
+class Quote:
+    project: Project
+    machine: Machine
+    requirements: Requirements
+    allowed_fabrics: tuple[str, ...] | None
+    survey: Survey
+
+    def offers(self) -> Iterator[Offer]:
+        """One for each fabric in a cluster. Outside one there is no fabric to choose, or to use."""
+        if not self._is_sold:
+            return
+        spot_allowed = self._platform.status.allowed_for_preemptibles if self._platform else True
+        for spot in (False, True) if self.machine.gpus and spot_allowed else (False,):
+            if not (self.requirements.cluster and self._fabrics):
+                yield self._offer(None, spot)
+                continue
+            for fabric in self._fabrics:
+                if self.allowed_fabrics is None or fabric in self.allowed_fabrics:
+                    yield self._offer(fabric, spot)
+
+    def _offer(self, fabric: str | None, spot: bool) -> Offer:
+        reservation, reserved_room = (None, None) if spot else self._reservation(fabric)
+        price, is_ceiling = self._price(spot)
+        room, is_stale = self._room(fabric, "preemptible" if spot else "on_demand")
+        unused, _ = self._room(fabric, "reserved")
+        notes = {
+            _NO_FABRIC: self.requirements.cluster and not fabric and self.machine.gpus,
+            _SPOT_CEILING: is_ceiling,
+            _UNREAD_RESERVATION: reservation and reserved_room is None,
+            _UNUSED_RESERVATION: unused and not self.requirements.reservation,
+        }
+        return Offer(
+            scope=self.project.scope,
+            domain=fabric or self.project.region,
+            instance_type=self.machine.instance_type(on_fabric=bool(fabric)),
+            price=price,
+            spot=spot,
+            reservation=reservation,
+            max_disk_gb=_MAX_DISK_GIB,
+            available=reserved_room if reservation else room,
+            advice_is_stale=is_stale and not reservation,
+            quotas=tuple(self._quotas(bool(fabric), spot, bool(reservation))),
+            public_ips=self._free.get(ADDRESS_QUOTA),
+            egress_advice=self.survey.egress_advice(self.project),
+            notes=tuple(note for note, applies in notes.items() if applies),
+        )
+
+    @cached_property
+    def _platform(self) -> Message | None:
+        platforms = self.survey.platforms(self.project) or ()
+        return next((p for p in platforms if p.metadata.name == self.machine.platform), None)
+
+    @cached_property
+    def _preset(self) -> Message | None:
+        presets = self._platform.spec.presets if self._platform else ()
+        return next((preset for preset in presets if preset.name == self.machine.preset), None)
+
+    @property
+    def _is_sold(self) -> bool:
+        return self.survey.platforms(self.project) is None or self._preset is not None
+
+    @cached_property
+    def _advice(self) -> dict[str, Message]:
+        return self.survey.advice(self.project, self.machine)
+
+    @cached_property
+    def _free(self) -> dict[str, int]:
+        return self.survey.free_quotas(self.project)
+
+    @cached_property
+    def _fabrics(self) -> list[str]:
+        """The advice is the only place where Nebius names a fabric that is newer than we are."""
+        known = self.machine.fabrics(self.project.region)
+        clusters = self._preset.allow_gpu_clustering if self._preset else bool(known)
+        return [f for f in dict.fromkeys([*known, *self._advice]) if f] if clusters else []
+
+    def _price(self, spot: bool) -> tuple[float | None, bool]:
+        """The price, and whether it is only a ceiling."""
+        machine = self.machine
+        price = self.survey.price(self.project, machine) or machine.price
+        if not spot:
+            return price, False
+        gpu_hour = self.survey.spot_gpu_hour(self.project, machine)
+        if gpu_hour and not machine.facts.cpu_hour:  # Otherwise it is only a part of the price.
+            return round(gpu_hour * machine.gpus, 4), False
+        return (round(price - _SPOT_MARGIN * machine.gpus, 4), True) if price else (None, False)
+
+    def _room(self, fabric: str | None, purchase: str) -> tuple[int | None, bool]:
+        """The count, and whether it is stale. Fabrics share a quota, so counts do not add up."""
+        counts: list[tuple[int, bool]] = []
+        for name, status in self._advice.items():
+            row = getattr(status, purchase)
+            age, level = enum_name(row, "data_state"), enum_name(row, "availability_level")
+            if (
+                fabric in (None, name)
+                and age.endswith(("FRESH", "STALE"))
+                and "UNKNOWN" not in level
+            ):
+                counts.append((row.available, age.endswith("STALE")))
+        return max(counts) if counts else (None, False)
+
+    def _reservation(self, fabric: str | None) -> tuple[str | None, int | None]:
+        """The id of the one that the file names, if it can serve here, and its room in nodes."""
+        wanted, blocks = self.requirements.reservation, self.survey.reservations(self.project)
+        if not (wanted and self.machine.gpus):
+            return None, None
+        if blocks is None:
+            return (wanted if wanted.startswith(_RESERVATION_PREFIX) else None), None
+        for block in blocks:
+            status, affinity = block.status, block.status.resource_affinity.compute_v1
+            if (
+                wanted in (block.metadata.id, block.metadata.name)
+                and (status.region, affinity.platform)
+                == (self.project.region, self.machine.platform)
+                and fabric in (None, affinity.fabric)
+            ):
+                free_gpus = max(0, status.current_limit - status.usage)
+                return block.metadata.id, free_gpus // self.machine.gpus
+        return None, None
+
+    def _quotas(self, on_fabric: bool, spot: bool, reserved: bool) -> Iterator[Quota]:
+        machine = self.machine
+        per_node = {"compute.instance.preemptible.count" if spot else "compute.instance.count": 1}
+        if not machine.gpus:
+            per_node["compute.instance.non-gpu.vcpu"] = machine.cpus
+        elif not (spot or reserved):
+            live_name = self._platform.spec.gpu_count_quota_type if self._platform else ""
+            per_node[live_name or machine.gpu_quota] = machine.gpus
+        per_node |= {"compute.disk.count": 1, "vpc.allocation.count": 1}
+        for name, amount in per_node.items():
+            yield Quota(name=name, per_node=amount, free=self._free.get(name))
+        free_bytes = self._free.get(DISK_QUOTA)
+        yield Quota(
+            name=DISK_QUOTA,
+            per_node=max(self.requirements.disk_gb, DEFAULT_MIN_GIB),
+            free=None if free_bytes is None else free_bytes // GIB,
+        )
+        if on_fabric:
+            yield Quota(name=CLUSTER_QUOTA, per_fleet=1, free=self._free.get(CLUSTER_QUOTA))

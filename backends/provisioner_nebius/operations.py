@@ -1,0 +1,184 @@
+"""Creates and deletes, which Nebius answers with an operation that ends later."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from provisioner import (
+    BackendError,
+    DeniedError,
+    Failure,
+    InUseError,
+    InvalidError,
+    Ownership,
+    ThrottledError,
+    TransientError,
+    persist,
+    poll,
+)
+from provisioner.threads import concurrently
+from provisioner_nebius import errors
+from provisioner_nebius.api import CONCURRENCY, Api
+from provisioner_nebius.errors import NameTakenError, NotFoundError, ResourceBusyError
+from provisioner_nebius.schema import Message, Service, enum_name, message_classes
+
+_SHORT_OPERATION_TIMEOUT = 120
+_SPREADS_WITHIN = 120
+"""For how many seconds other services may still say that a new resource does not exist."""
+
+
+class Operations:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._made_at: dict[str, float] = {}
+
+    def start(
+        self, service: Service, token: str, metadata: Mapping[str, Any], spec: Mapping[str, Any]
+    ) -> Message:
+        """One try of a create. Returns its operation, which has no id if it is long forgotten."""
+        try:
+            return self._api.send(service, "Create", token, metadata=metadata, spec=spec)
+        except TransientError:
+            raise
+        except BackendError as refusal:
+            if isinstance(refusal, NotFoundError) and self._is_about_something_new(refusal):
+                raise ThrottledError(str(refusal), code=refusal.code) from None
+            # How long Nebius keeps a key is not known. A repeat that it takes for a new request
+            # is refused for the name, or for the quota that the first one holds.
+            if earlier := self._find_earlier(service, metadata):
+                return earlier
+            if isinstance(refusal, NameTakenError) and earlier is None:
+                raise TransientError(str(refusal), code=refusal.code) from None
+            raise
+
+    def create(
+        self, service: Service, token: str, metadata: Mapping[str, Any], spec: Mapping[str, Any]
+    ) -> str:
+        """Make something that takes seconds at most, and return its id once it is ready."""
+        operation = persist(partial(self.start, service, token, metadata, spec), self._api.clock)
+        resource_id: str = operation.resource_id
+        try:
+            error = self._wait(service, operation)
+        except BackendError as unread:
+            raise _unknown_fate(metadata["name"], unread) from None
+        if error:
+            try:  # A refusal promises that nothing was made.
+                self.delete(service, resource_id)
+            except BackendError as undeleted:
+                raise _unknown_fate(metadata["name"], undeleted) from None
+            raise error
+        self._made_at[resource_id] = self._api.clock.now()
+        return resource_id
+
+    def delete(self, service: Service, resource_id: str) -> None:
+        """Delete something that takes seconds at most. A refusal may come at either end."""
+        try:
+            operation = self._api.read(service, "Delete", id=resource_id)
+            if error := self._wait(service, operation):
+                raise error
+        except NotFoundError:
+            pass
+        except InvalidError as refusal:
+            # The code for "in use" is not documented, but nothing else can be wrong with an id.
+            raise InUseError(str(refusal), code=refusal.code) from None
+        self._made_at.pop(resource_id, None)
+
+    def start_deleting_instance(self, instance_id: str) -> None:
+        def ask() -> None:
+            try:
+                self._api.send(Service.INSTANCES, "Delete", id=instance_id)
+            except ResourceBusyError:
+                found = self._api.read(Service.INSTANCES, "Get", id=instance_id)
+                if enum_name(found.status, "state") != "DELETING":
+                    raise
+
+        with suppress(NotFoundError):
+            persist(ask, self._api.clock)
+
+    def of_instances(self, project: str, ids: Collection[str]) -> dict[str, Message]:
+        """These operations as they now stand, less those that have expired or are not ours."""
+        found: dict[str, Message] = {}
+        if len(ids) > 1:
+            with suppress(BackendError):
+                self._sweep(project, set(ids), found)
+
+        def get(operation_id: str) -> None:
+            with suppress(NotFoundError, DeniedError):
+                read = self._api.read_operations(Service.INSTANCES, "Get", id=operation_id)
+                found[operation_id] = read
+
+        for outcome in concurrently(get, set(ids) - found.keys(), limit=CONCURRENCY):
+            outcome.result()
+        return found
+
+    def _sweep(self, project: str, ids: set[str], found: dict[str, Message]) -> None:
+        """Read the project's history, in unknown order, until asking for each is cheaper."""
+        pages = self._api.pages(Service.INSTANCES, "ListOperationsByParent", parent_id=project)
+        for count, page in enumerate(pages, 1):
+            found.update((each.id, each) for each in page.operations if each.id in ids)
+            if len(ids) - len(found) <= count:
+                return
+
+    def _wait(self, service: Service, operation: Message) -> BackendError | None:
+        if not operation.id or has_ended(operation):
+            return error_of(operation)
+
+        def ended() -> Message | None:
+            latest = self._api.read_operations(service, "Get", id=operation.id)
+            return latest if has_ended(latest) else None
+
+        last = poll(
+            ended,
+            self._api.clock,
+            timeout=_SHORT_OPERATION_TIMEOUT,
+            interval=lambda waited: min(0.2 + waited / 4, 2),
+        )
+        if last is None:
+            raise TransientError(f"{operation.id} has not ended in {_SHORT_OPERATION_TIMEOUT} s")
+        return error_of(last)
+
+    def _is_about_something_new(self, refusal: NotFoundError) -> bool:
+        since = self._api.clock.now() - _SPREADS_WITHIN
+        return any(at > since and id_ in str(refusal) for id_, at in self._made_at.copy().items())
+
+    def _find_earlier(self, service: Service, metadata: Mapping[str, Any]) -> Message | None:
+        """A stand-in for the operation of an earlier try, if that try made the resource."""
+        name = {"parent_id": metadata["parent_id"], "name": metadata["name"]}
+        try:
+            found = self._api.read(service, "GetByName", **name).metadata
+        except TransientError:
+            raise
+        except BackendError:
+            return None
+        if Ownership.from_labels(found.labels) != Ownership.from_labels(metadata["labels"]):
+            raise InvalidError(f"the name {found.name} is taken by {found.id}, which is not ours")
+        return message_classes(service, "Create")[1](resource_id=found.id)
+
+
+def has_ended(operation: Message) -> bool:
+    """Success is an empty status, so it is the presence that counts."""
+    return bool(operation.HasField("status"))
+
+
+def error_of(operation: Message) -> BackendError | None:
+    if not operation.status.code:
+        return None
+    from nebius.aio.service_error import RequestStatusExtended
+    from nebius.base.protos.dynamic import REGISTRY
+
+    status = RequestStatusExtended.from_rpc_status(operation.status, "", "", registry=REGISTRY)  # type: ignore[arg-type]
+    error = errors.translate(f"operation {operation.id}", status)
+    # Its key would only bring back the same operation, so there is no use in calling again.
+    return BackendError(str(error), code=error.code) if isinstance(error, TransientError) else error
+
+
+def failure_of(operation: Message) -> Failure | None:
+    error = error_of(operation)
+    return error and Failure.of(error)
+
+
+def _unknown_fate(name: str, cause: BackendError) -> BackendError:
+    if isinstance(cause, TransientError) and not isinstance(cause, ThrottledError):
+        return cause
+    return TransientError(f"cannot tell whether {name} exists: {cause}", code=cause.code)

@@ -1,0 +1,135 @@
+"""What Nebius says today of platforms, room, quotas and prices. Any of it may be unknown."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
+from typing import Any
+
+from provisioner import BackendError
+from provisioner.threads import concurrently
+from provisioner_nebius import network
+from provisioner_nebius.api import CONCURRENCY, Api
+from provisioner_nebius.catalog import Machine
+from provisioner_nebius.projects import Project
+from provisioner_nebius.schema import Message, Service, message_classes
+
+_TIMEOUT = 12
+
+
+class Survey:
+    """The answers to many reads, made at once. One that fails or is slow is left out."""
+
+    def __init__(self, answers: Mapping[Hashable, Any] | None = None) -> None:
+        self._answers = answers or {}
+
+    def platforms(self, project: Project) -> list[Message] | None:
+        return self._answers.get((Service.PLATFORMS, project.id))
+
+    def reservations(self, project: Project) -> list[Message] | None:
+        return self._answers.get((Service.RESERVATIONS, project.tenant))
+
+    def egress_advice(self, project: Project) -> str | None:
+        return self._answers.get((Service.ROUTES, project.id))
+
+    def price(self, project: Project, machine: Machine) -> float | None:
+        return self._answers.get((Service.CALCULATOR, project.id, machine.platform, machine.preset))
+
+    def spot_gpu_hour(self, project: Project, machine: Machine) -> float | None:
+        for row in self._answers.get(Service.SPOT_PRICES, ()):
+            here = (row.region, row.compute_instance.platform) == (project.region, machine.platform)
+            if here and row.price.unit_title.lower() == "gpu hour":
+                return _dollars(row.price.value, row.price.currency)
+        return None
+
+    def advice(self, project: Project, machine: Machine) -> dict[str, Message]:
+        """By fabric."""
+        return {
+            row.spec.fabric: row.status
+            for row in self._answers.get((Service.ADVICE, project.tenant), ())
+            if row.spec.region == project.region
+            and row.spec.compute_instance.platform == machine.platform
+            and row.spec.compute_instance.preset.name == machine.preset
+        }
+
+    def free_quotas(self, project: Project) -> dict[str, int]:
+        parents = (project.tenant, project.id)
+        rows = [row for id_ in parents for row in self._answers.get((Service.QUOTAS, id_), ())]
+        return free_quotas(rows, project.region)
+
+
+def take_survey(
+    api: Api,
+    wanted: Mapping[Project, Collection[Machine]],
+    subnets: Mapping[str, str],
+    *,
+    spot: bool,
+    reserved: bool,
+) -> Survey:
+    reads: dict[Hashable, Callable[[], Any]] = {}
+
+    def add_list(service: Service, parent: str) -> None:
+        reads[service, parent] = partial(api.list, service, parent_id=parent)
+
+    for project, machines in wanted.items():
+        reads[Service.ROUTES, project.id] = partial(_egress, api, project, subnets.get(project.id))
+        add_list(Service.PLATFORMS, project.id)
+        add_list(Service.QUOTAS, project.id)
+        add_list(Service.QUOTAS, project.tenant)
+        if any(machine.gpus for machine in machines):
+            add_list(Service.ADVICE, project.tenant)
+        if reserved:
+            add_list(Service.RESERVATIONS, project.tenant)
+        if spot:
+            reads[Service.SPOT_PRICES] = partial(api.list, Service.SPOT_PRICES)
+        for machine in machines:
+            key = Service.CALCULATOR, project.id, machine.platform, machine.preset
+            reads[key] = partial(_estimate, api, project, machine)
+
+    def attempt(read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except BackendError:
+            return None
+
+    outcomes = concurrently(attempt, reads.values(), limit=CONCURRENCY, timeout=_TIMEOUT)
+    done = {key: each.result() for key, each in zip(reads, outcomes, strict=True) if each.done()}
+    return Survey({key: answer for key, answer in done.items() if answer is not None})
+
+
+def free_quotas(rows: Collection[Message], region: str) -> dict[str, int]:
+    """The tightest of the tenant's and the project's. A row without a limit is not a zero."""
+    free: dict[str, int] = {}
+    for row in rows:
+        if row.spec.region == region and row.spec.HasField("limit"):
+            left = max(0, row.spec.limit - row.status.usage)
+            free[row.metadata.name] = min(left, free.get(row.metadata.name, left))
+    return free
+
+
+def _egress(api: Api, project: Project, subnet: str | None) -> str | None:
+    return network.egress_advice(api, network.find_subnet(api, project.id, subnet))
+
+
+def _estimate(api: Api, project: Project, machine: Machine) -> float | None:
+    """One machine a call, because only the total is sure to say what it is for."""
+    create = message_classes(Service.INSTANCES, "Create")[0](
+        metadata={"parent_id": project.id},
+        spec={"resources": {"platform": machine.platform, "preset": machine.preset}},
+    )
+    packed = {
+        "type_url": f"type.googleapis.com/{create.DESCRIPTOR.full_name}",
+        "value": create.SerializeToString(),
+    }
+    reply = api.read(Service.CALCULATOR, "EstimateBatch", resource_specs=[{"spec": packed}])
+    for total in reply.total_costs:
+        if total.aggregation_unit.unit.lower() == "hour":
+            return _dollars(total.general.total.cost, reply.currency)
+    return None
+
+
+def _dollars(amount: str, currency: str) -> float | None:
+    try:
+        value = float(amount)
+    except ValueError:
+        return None
+    return value if currency.lower() in ("", "usd") and 0 < value < math.inf else None

@@ -1,0 +1,110 @@
+"""What Nebius sells, and what a new account may have of it."""
+
+from dataclasses import dataclass
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Platform:
+    presets: tuple[str, ...]
+    fabrics: dict[str, tuple[str, ...]]
+    """By region. Only an 8-GPU preset can join one."""
+    quota: str = "compute.instance.non-gpu.vcpu"
+    gpu_hour: float = 0.0
+    cpu_hour: float = 0.0
+    gib_hour: float = 0.0
+
+    def price(self, preset):
+        gpus, cpus, gib = size(preset)
+        return gpus * self.gpu_hour + cpus * self.cpu_hour + gib * self.gib_hour
+
+    def can_cluster(self, preset):
+        return size(preset)[0] == 8 and any(self.fabrics.values())
+
+
+def size(preset):
+    """GPUs, vCPUs and GiB of memory."""
+    numbers = [int(part.rstrip("gpuvcb")) for part in preset.split("-")]
+    return tuple([0, *numbers][-3:])
+
+
+REGIONS = (
+    *("eu-north1", "eu-north2", "eu-west1", "eu-west2"),
+    *("me-west1", "uk-south1", "us-central1", "us-north1"),
+)
+_GPU = "compute.instance.gpu."
+_HOPPER = ("1gpu-16vcpu-200gb", "8gpu-128vcpu-1600gb")
+_B200 = ("1gpu-20vcpu-224gb", "8gpu-160vcpu-1792gb")
+_CPU = ("2vcpu-8gb", "4vcpu-16gb", "8vcpu-32gb", "16vcpu-64gb", "32vcpu-128gb", "64vcpu-256gb")
+_NORTH = {"eu-north1": ()}
+
+PLATFORMS = {
+    "gpu-h100-sxm": Platform(
+        _HOPPER, {"eu-north1": ("fabric-2", "fabric-3", "fabric-4", "fabric-6")}, _GPU + "h100", 4.5
+    ),
+    "gpu-h200-sxm": Platform(
+        _HOPPER,
+        {
+            "eu-north1": ("fabric-7",),
+            "eu-west1": ("fabric-5",),
+            "eu-north2": ("eu-north2-a",),
+            "us-central1": ("us-central1-a",),
+        },
+        _GPU + "h200",
+        5.4,
+    ),
+    "gpu-b200-sxm": Platform(_B200, {"us-central1": ("us-central1-b",)}, _GPU + "b200", 8.5),
+    "gpu-b200-sxm-a": Platform(_B200, {"me-west1": ("me-west1-a",)}, _GPU + "b200", 8.5),
+    "gpu-b300-sxm": Platform(
+        ("1gpu-24vcpu-346gb", "8gpu-192vcpu-2768gb"),
+        {region: (f"{region}-a",) for region in ("uk-south1", "eu-west2", "us-north1")},
+        _GPU + "b300",
+        9.5,
+    ),
+    "gpu-l40s-a": Platform(
+        ("1gpu-8vcpu-32gb", "1gpu-16vcpu-64gb"), _NORTH, _GPU + "l40s", 1.35, 0.012, 0.0032
+    ),
+    "gpu-l40s-d": Platform(
+        ("1gpu-16vcpu-96gb", "2gpu-64vcpu-384gb", "4gpu-128vcpu-768gb"),
+        _NORTH,
+        *(_GPU + "l40s", 1.35, 0.01, 0.0032),
+    ),
+    "gpu-rtx6000": Platform(
+        ("1gpu-24vcpu-218gb", "8gpu-192vcpu-1744gb"), {"us-central1": ()}, _GPU + "rtx6000", 1.8
+    ),
+    "cpu-d3": Platform(_CPU, dict.fromkeys(REGIONS, ()), cpu_hour=0.012, gib_hour=0.0032),
+    "cpu-e2": Platform(_CPU, _NORTH, cpu_hour=0.012, gib_hour=0.0032),
+}
+
+PUBLIC_IMAGES = {
+    "ubuntu24.04-cuda13.0": 40,
+    "ubuntu24.04-cuda13-latest": 40,
+    "ubuntu24.04-cuda12": 40,
+    "ubuntu24.04-driverless": 10,
+}
+"""The smallest disk for each family, in GiB."""
+
+ADDRESSES = "vpc.ipv4-address.public.count"
+CLUSTERS = "compute.gpucluster.count"
+DISK_BYTES = "compute.disk.size.network-ssd"
+DEFAULT_QUOTAS = {
+    _GPU + "h100": 32,
+    _GPU + "h200": 32,
+    "eu-west1/" + _GPU + "h200": 8,
+    "eu-north2/" + _GPU + "h200": 0,
+    "us-central1/" + _GPU + "h200": 0,
+    _GPU + "b200": 0,
+    _GPU + "b300": 32,
+    "compute.instance.count": 12,
+    "compute.instance.preemptible.count": 8,
+    CLUSTERS: 5,
+    "compute.disk.count": 32,
+    DISK_BYTES: 4096 * GIB,
+    ADDRESSES: 3,
+}
+QUOTA_NAMES = sorted(
+    {name.rpartition("/")[2] for name in DEFAULT_QUOTAS}
+    | {platform.quota for platform in PLATFORMS.values()}
+    | {"vpc.allocation.count"}
+)
