@@ -118,7 +118,7 @@ class SshConfig(_Login):
     def _hosts_differ(self) -> Self:
         seen: set[object] = set()
         for index, host in enumerate(self.own_hosts()):
-            for mark in filter(None, (_route(host.ssh), host.internal_ip)):
+            for mark in filter(None, (host.ssh.route, host.internal_ip)):
                 if mark in seen:
                     name = mark if isinstance(mark, str) else host.ssh.hostname
                     raise PartError(f"{name} is listed twice; keep one", "hosts", index)
@@ -133,8 +133,3 @@ class SshConfig(_Login):
         if any(given) and not all(given):
             raise PartError("give 'internal_ip' on all hosts or none", "hosts", given.index(False))
         return self
-
-
-def _route(target: SshTarget | None) -> tuple[object, ...]:
-    """One address behind two jump hosts, or on two ports, is two machines."""
-    return (target.hostname.lower(), target.port or 22, _route(target.proxy_jump)) if target else ()

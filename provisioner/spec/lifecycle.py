@@ -38,7 +38,7 @@ _Nodes = Annotated[Count, AfterValidator(within_node_limit)]
 
 
 class NodeCounts(Section):
-    """`apply` asks for `target` nodes and settles for `min`. `max` bounds `scale`."""
+    """`apply` asks for `target` nodes and settles for `min`. A range's `max` bounds `scale`."""
 
     synonyms: ClassVar = {"count": "target", "desired": "target"}
 
