@@ -11,7 +11,11 @@ from provisioner.roster import Roster
 from provisioner.spec import FleetSpec
 
 if TYPE_CHECKING:
+    import threading
+    from collections.abc import Callable, Sequence
+
     from provisioner.remote import OnOutput, Remote, Result
+    from provisioner.runtimes import JobResult, RunningRuntime
 
 
 class Cluster:
@@ -55,6 +59,58 @@ class Cluster:
         from provisioner.remote import login_argv
 
         return login_argv(self._roster, self._remote.host(rank), argv, tty=tty)
+
+    def start(
+        self,
+        runtime: str,
+        *,
+        python: str | None = None,
+        port: int | None = None,
+        workers_per_node: int | None = None,
+        timeout: float | str | None = None,
+        on_progress: Callable[[str], None] = lambda _: None,
+        cancel: threading.Event | None = None,
+    ) -> RunningRuntime:
+        """Start `ray` or `dask` where it is not running. The file's `runtime` gives defaults."""
+        from provisioner import runtimes
+
+        spec = runtimes.overridden(
+            self._spec.runtime,
+            name=runtime,
+            python=python,
+            port=port,
+            workers_per_node=workers_per_node,
+            timeout=timeout,
+        )
+        return runtimes.start(self._remote, spec, on_progress=on_progress, cancel=cancel)
+
+    def stop(self, runtime: str) -> None:
+        """End the processes that `start` started, and no others."""
+        from provisioner import runtimes
+
+        runtimes.stop(self._remote, runtime)
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        launcher: str = "torchrun",
+        python: str | None = None,
+        per_node: int | None = None,
+        on_output: OnOutput = lambda _: None,
+        cancel: threading.Event | None = None,
+    ) -> JobResult:
+        """Run a job with `torchrun` or `mpi` on all nodes or none, or a `ray` or `dask` driver."""
+        from provisioner import runtimes
+
+        job = runtimes.Job(self._remote, command, python, per_node, on_output, cancel)
+        return runtimes.run(job, launcher)
+
+    def export(self, format: str, **options: object) -> dict[str, str]:
+        """The fleet in another tool's format, as the texts of its files by name."""
+        from provisioner import runtimes
+
+        return runtimes.export(self._roster, lambda: self._remote, format, **options)
 
     def close(self) -> None:
         if "_remote" in vars(self):

@@ -57,7 +57,7 @@ class JobResult(Model):
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     remote: Remote
     argv: Sequence[str]
     python: str | None
@@ -65,35 +65,25 @@ class _Job:
     on_output: OnOutput
     cancel: threading.Event | None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.argv, str) or not self.argv:
+            raise InputError("Give the program and its arguments, as in: -- train.py --epochs 3")
+        if (first := self.argv[0]).startswith("-") and first != "-m":
+            raise InputError(f"The command must begin with a program, a script or -m, not {first}.")
+        if self.per_node is not None and self.per_node < 1:
+            raise InputError("A job needs at least one process per node.")
 
-def run(
-    remote: Remote,
-    launcher: str,
-    argv: Sequence[str],
-    *,
-    python: str | None = None,
-    per_node: int | None = None,
-    on_output: OnOutput = lambda _: None,
-    cancel: threading.Event | None = None,
-) -> JobResult:
+
+def run(job: Job, launcher: str) -> JobResult:
     """Raises `NodeError` if the job cannot start on every node, or if a node is lost."""
     if launcher not in LAUNCHERS:
         raise InputError(f"{launcher!r} is not a launcher. Choose from {', '.join(LAUNCHERS)}.")
-    if isinstance(argv, str) or not argv:
-        raise InputError("Give the program and its arguments, as in: -- train.py --epochs 3")
-    if argv[0].startswith("-") and argv[0] != "-m":
-        raise InputError(f"The command must begin with a program, a script or -m, not {argv[0]}.")
-    if per_node is not None and per_node < 1:
-        raise InputError("A job needs at least one process per node.")
-    if not remote.roster.hosts:
-        raise NodeError(f"{remote.roster.name} has no running node.")
-    job = _Job(remote, argv, python, per_node, on_output, cancel)
     if launcher in RUNTIMES:
         return _driver(job, launcher)
     return _torchrun(job) if launcher == "torchrun" else _mpi(job)
 
 
-def _places(job: _Job) -> list[MpiNode]:
+def _places(job: Job) -> list[MpiNode]:
     """One process per GPU, unless the user said otherwise, and one on a node that has none."""
     roster, fabric = job.remote.roster, discover(job.remote)
     settings = environment(fabric)
@@ -108,7 +98,7 @@ def _places(job: _Job) -> list[MpiNode]:
     ]
 
 
-def _check_everywhere(job: _Job, script: str, doing: str) -> dict[int, Result]:
+def _check_everywhere(job: Job, script: str, doing: str) -> dict[int, Result]:
     python, env = job.python or "python3", job.remote.roster.env
     check = Command.shell(FIND_PYTHON + script, python, job.argv[0], env=env, timeout=120)
     results = job.remote.run(check, cancel=job.cancel)
@@ -116,7 +106,7 @@ def _check_everywhere(job: _Job, script: str, doing: str) -> dict[int, Result]:
     return results
 
 
-def _torchrun(job: _Job) -> JobResult:
+def _torchrun(job: Job) -> JobResult:
     places = _places(job)
     checks = _check_everywhere(job, _CHECK_PROGRAM + _CHECK_TORCH, "launch torchrun")
     port = checks[places[0].host.rank].stdout.split()[-1]
@@ -146,7 +136,7 @@ def _torchrun(job: _Job) -> JobResult:
     return min(failures, key=lambda failure: failure.exit_code == 1, default=outcome)
 
 
-def _mpi(job: _Job) -> JobResult:
+def _mpi(job: Job) -> JobResult:
     argv = job.argv
     if job.python or argv[0] == "-m" or argv[0].endswith(".py"):
         _check_everywhere(job, _CHECK_PROGRAM, "launch MPI")
@@ -162,7 +152,7 @@ def _mpi(job: _Job) -> JobResult:
     return _outcome({result.rank: result}, "mpirun")
 
 
-def _driver(job: _Job, name: str) -> JobResult:
+def _driver(job: Job, name: str) -> JobResult:
     """One process on the head, connected to the runtime, which spreads the work itself."""
     roster, runtime = job.remote.roster, RUNTIMES[name]
     if job.per_node:

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 
+from pydantic import ValidationError
+
 from provisioner.errors import InputError, NodeError
 from provisioner.models import Model
 from provisioner.remote import Remote, require_ok
@@ -14,6 +16,7 @@ from provisioner.runtimes.ray import Ray
 from provisioner.runtimes.records import Record
 from provisioner.runtimes.starting import Start
 from provisioner.spec import RuntimeSpec
+from provisioner.spec.problems import explain
 
 RUNTIMES: dict[str, Runtime] = {runtime.name: runtime for runtime in (Ray(), Dask())}
 
@@ -26,6 +29,17 @@ class RunningRuntime(Model):
     joined: tuple[int, ...]
     """The ranks that this start added. Empty if it changed nothing."""
     instructions: str
+
+
+def overridden(base: RuntimeSpec | None, *, name: str, **settings: object) -> RuntimeSpec:
+    """The settings that are not None, over those of `base` if it is for the same runtime."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    defaults = base.model_dump() if base and base.name == name else {}
+    try:
+        return RuntimeSpec.model_validate(defaults | given | {"name": _named(name).name})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{first['loc'][0]}: {explain(first, RuntimeSpec)}") from None
 
 
 def start(
@@ -52,9 +66,7 @@ def start(
 
 def stop(remote: Remote, name: str) -> None:
     """End what we started on the roster's nodes, which may be just some of the fleet's."""
-    if name not in RUNTIMES:
-        raise InputError(f"{name!r} is not a runtime. Choose from {', '.join(RUNTIMES)}.")
-    hosts, runtime = remote.roster.hosts, RUNTIMES[name]
+    hosts, runtime = remote.roster.hosts, _named(name)
     record = Record(remote.roster, runtime)
     with record.locked():
         session = record.session()
@@ -62,3 +74,9 @@ def stop(remote: Remote, name: str) -> None:
         if session and any(host.id == session.head_id and ends[host.rank].ok for host in hosts):
             record.forget()
     require_ok(ends, f"stop {runtime.title}")
+
+
+def _named(name: str) -> Runtime:
+    if name not in RUNTIMES:
+        raise InputError(f"{name!r} is not a runtime. Choose from {', '.join(RUNTIMES)}.")
+    return RUNTIMES[name]

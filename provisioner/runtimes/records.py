@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from provisioner.errors import BusyError
+from provisioner.files import write_private
 from provisioner.roster import Roster
 from provisioner.runtimes.base import Runtime, Session
 
@@ -42,8 +43,6 @@ class Record:
 
     def begin(self, session: Session, secrets: Mapping[str, str]) -> None:
         self.forget()
-        for folder in (self.folder, self.secrets_folder):
-            folder.mkdir(mode=0o700)
         for name, text in secrets.items():
             self.write(f"secrets/{name}", text)
         self.save(session)
@@ -52,10 +51,8 @@ class Record:
         self.write("session.json", session.model_dump_json())
 
     def write(self, name: str, text: str) -> Path:
-        new = self.folder / "new"
-        new.touch(mode=0o600)
-        new.write_text(text)
-        return new.replace(self.folder / name)
+        write_private(self.folder / name, text.encode())
+        return self.folder / name
 
     def forget(self) -> None:
         if self.folder.exists():

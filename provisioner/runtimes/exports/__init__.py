@@ -7,6 +7,7 @@ from typing import Any
 
 from provisioner.errors import InputError, NodeError
 from provisioner.remote import Remote
+from provisioner.roster import Roster
 from provisioner.runtimes.exports import inventories, slurm, workloads
 from provisioner.runtimes.exports.nodes import describe
 
@@ -18,10 +19,14 @@ _WORKLOADS: dict[str, Callable[..., str]] = {
 FORMATS = ("ssh-config", "hostfile", "ansible", "prometheus", "slurm", *_WORKLOADS)
 
 
-def export(remote: Remote, format: str, **options: Any) -> dict[str, str]:
-    """The texts of a format's files, by file name. Only the Kubernetes formats have options."""
+def export(
+    roster: Roster, connect: Callable[[], Remote], format: str, **options: Any
+) -> dict[str, str]:
+    """The texts of a format's files, by file name. Only the Kubernetes formats have options.
+
+    `connect` is called only if the nodes have to be asked what they are.
+    """
     _check(format, options)
-    roster = remote.roster
     if not roster.hosts:
         raise NodeError(f"{roster.name} has no running node.")
     match format:
@@ -30,12 +35,12 @@ def export(remote: Remote, format: str, **options: Any) -> dict[str, str]:
         case "ansible":
             return {"inventory.yaml": inventories.ansible(roster)}
         case "hostfile":
-            return {"hostfile": inventories.hostfile(describe(remote))}
+            return {"hostfile": inventories.hostfile(describe(roster, connect))}
         case "prometheus":
-            return {"targets.json": inventories.prometheus(roster.name, describe(remote))}
+            return {"targets.json": inventories.prometheus(roster.name, describe(roster, connect))}
         case "slurm":
-            return slurm.slurm(roster.name, describe(remote))
-    return {f"{format}.yaml": _WORKLOADS[format](roster.name, describe(remote), **options)}
+            return slurm.slurm(roster.name, describe(roster, connect))
+    return {f"{format}.yaml": _WORKLOADS[format](roster.name, describe(roster, connect), **options)}
 
 
 def _check(format: str, options: dict[str, Any]) -> None:
@@ -44,6 +49,7 @@ def _check(format: str, options: dict[str, Any]) -> None:
         hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(FORMATS)}."
         raise InputError(f"{format!r} is not a format. {hint}")
     parameters = signature(_WORKLOADS[format]).parameters if format in _WORKLOADS else {}
+    taken = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
     for option in options:
-        if option not in parameters:
+        if option not in taken:
             raise InputError(f"{format} takes no {option.replace('_', '-')}.")

@@ -17,7 +17,8 @@ class _Representer(RoundTripRepresenter):
         return True
 
     def represent_text(self, text: str) -> object:
-        style = "|" if "\n" in text else None
+        lines = text.split("\n")
+        style = "|" if len(lines) > 1 and all(map(str.isprintable, lines)) else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from provisioner.fabric import Fabric, discover
 from provisioner.models import InstanceType, Interconnect
 from provisioner.remote import Remote
-from provisioner.roster import Host
+from provisioner.roster import Host, Roster
 
 _LONGEST_SLUG = 32  # leaves room, in a DNS label, for what Kubernetes operators append
 _MB_PER_PROMISED_GB = 950  # clouds count in GB or GiB, and before the kernel has taken its part
@@ -30,9 +31,9 @@ class Node:
     switches: tuple[str, ...]
 
 
-def describe(remote: Remote) -> list[Node]:
+def describe(roster: Roster, connect: Callable[[], Remote]) -> list[Node]:
     """A cloud fleet is not contacted, so it exports even when it is simulated or out of reach."""
-    fleet, hosts = remote.roster.name, remote.roster.hosts
+    fleet, hosts = roster.name, roster.hosts
     promised = [
         _promised(fleet, host, host.promised, host.private_ip)
         for host in hosts
@@ -40,7 +41,7 @@ def describe(remote: Remote) -> list[Node]:
     ]
     if len(promised) == len(hosts):
         return promised
-    fabric = discover(remote)
+    fabric = discover(connect())
     return [_discovered(fleet, host, fabric) for host in hosts]
 
 
