@@ -1,0 +1,115 @@
+"""What a bulk insert's operation says of its VMs.
+
+The operation counts the VMs that it made but does not name them, and a listing may lag behind
+it. So neither alone tells "not yet" from "never".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from provisioner import BackendError, DeniedError, Failure, Instance
+from provisioner_gcp import errors, operations
+from provisioner_gcp.errors import AlreadyExistsError, NotFoundError
+from provisioner_gcp.vms import VmData
+
+if TYPE_CHECKING:
+    from google.cloud.compute_v1 import Operation
+
+    from provisioner_gcp.client import Client
+
+SETTLE_TIME = 120
+
+
+@dataclass(frozen=True)
+class Batch:
+    running: bool = False
+    kept: int | None = None
+    """How many VMs it made and did not roll back, or None if it has no shortfall to report."""
+    failure: Failure | None = None
+    """Why there are not more."""
+    recent: bool = False
+    """It ended so lately that listings may not show all its VMs."""
+
+    def judge(
+        self, known: Sequence[Instance], listed: Mapping[str, Instance]
+    ) -> Iterator[Instance]:
+        """The batch's VMs as they truly are. `listed` is by name."""
+        shown = {name for name, vm in listed.items() if vm.token == known[0].token}
+        shown.update(vm.name for vm in known if VmData.of(vm).seen)
+        more_to_come = self.recent and (self.kept is None or len(shown) < self.kept)
+        for vm in known:
+            found = listed.get(vm.name)
+            judged = self._listed(vm, found) if found else self._missing(vm, more_to_come)
+            if judged:
+                yield judged
+
+    def _listed(self, known: Instance, found: Instance) -> Instance:
+        if self.running:
+            # Until the end, even a running VM may be rolled back for want of the others.
+            undecided = known.status == "starting" or found.status == "running"
+            return found.replace(status="starting") if undecided else found
+        if self.kept == 0:
+            told = known.status != "starting" and found.status == "terminating"
+            return found if told else found.replace(status="failed", failure=self.failure)
+        if found.status == "starting":
+            return found
+        return found.replace(backend_data=found.backend_data | {"operation": ""})
+
+    def _missing(self, known: Instance, more_to_come: bool) -> Instance | None:
+        seen = VmData.of(known).seen
+        if self.running:
+            # One that is yet to be made must not pass for gone, even if it was told to go.
+            coming = known.status == "starting" or not seen
+            return known.replace(status="starting") if coming else None
+        if known.status != "starting" or (seen and self.kept != 0):
+            return None
+        if more_to_come:
+            return known
+        return known.replace(status="failed", failure=self.failure) if self.failure else None
+
+
+def read(client: Client, project: str, zone: str, name: str) -> Batch:
+    try:
+        operation = client.call(
+            client.zone_operations.get, project=project, zone=zone, operation=name
+        )
+    except NotFoundError:
+        return Batch()  # It is too old to be kept, so listings have long caught up.
+    if not operations.is_done(operation):
+        return Batch(running=True)
+
+    now = client.clock.now()
+    ended = datetime.fromisoformat(operation.end_time).timestamp() if operation.end_time else now
+    recent = now - ended < SETTLE_TIME
+    counts = list(operation.instances_bulk_insert_operation_metadata.per_location_status.values())
+    kept = sum(count.created_vm_count - count.deleted_vm_count for count in counts)
+    entries = operations.error_entries(operation)
+    if not entries and not any(count.failed_to_create_vm_count for count in counts):
+        return Batch(recent=recent)
+    if all(entry.get("code") == errors.SUMMARY for entry in entries):
+        entries += _errors_of_single_vms(client, project, zone, operation)
+    error = errors.from_entries(entries) if entries else BackendError("GCP gave no reason.")
+    if isinstance(error, AlreadyExistsError):
+        return Batch(recent=recent)  # An earlier try of this very request made them.
+    return Batch(kept=max(0, kept), failure=Failure.of(error), recent=recent)
+
+
+def _errors_of_single_vms(
+    client: Client, project: str, zone: str, bulk: Operation
+) -> list[errors.Entry]:
+    if bulk.operation_group_id:
+        with suppress(DeniedError):
+            singles = client.items(
+                client.zone_operations.list,
+                fields="error",
+                project=project,
+                zone=zone,
+                filter=f'operationGroupId="{bulk.operation_group_id}"',
+            )
+            return [entry for single in singles for entry in operations.error_entries(single)]
+    return []

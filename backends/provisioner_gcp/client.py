@@ -1,0 +1,175 @@
+"""The SDK's clients, without their retries, their polling or their errors.
+
+This is the one module that imports the SDK, which takes about two seconds.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import requests
+from google.api_core.exceptions import GoogleAPICallError
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.cloud import compute_v1 as sdk
+from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+from requests.adapters import HTTPAdapter
+
+from provisioner import BackendError, Clock, TransientError, persist
+from provisioner_gcp import credentials, errors
+from provisioner_gcp.config import GcpConfig
+
+T = TypeVar("T")
+
+_COMPUTE = "https://compute.googleapis.com"
+_RESOURCE_MANAGER = "https://cloudresourcemanager.googleapis.com"
+_TIMEOUT = 60.0
+_CONNECTIONS = 64
+
+
+class Client:
+    """Write with the `*_unary` methods only. The others return an object that polls
+    compute.googleapis.com whatever the endpoint, and that takes some failures for success.
+    """
+
+    def __init__(self, config: GcpConfig, clock: Clock) -> None:
+        self.clock = clock
+        self._endpoint = config.endpoint
+        self._direct = credentials.is_loopback(config)
+        self._credentials, self.identity = credentials.load(config)
+        self._pool = HTTPAdapter(pool_maxsize=_CONNECTIONS)
+        self._closed = threading.Event()
+
+        self.firewalls = self._connect(sdk.FirewallsClient)
+        self.global_operations = self._connect(sdk.GlobalOperationsClient)
+        self.images = self._connect(sdk.ImagesClient)
+        self.instances = self._connect(sdk.InstancesClient)
+        self.machine_types = self._connect(sdk.MachineTypesClient)
+        self.network_profiles = self._connect(sdk.NetworkProfilesClient)
+        self.networks = self._connect(sdk.NetworksClient)
+        self.policies = self._connect(sdk.ResourcePoliciesClient)
+        self.projects = self._connect(sdk.ProjectsClient)
+        self.region_operations = self._connect(sdk.RegionOperationsClient)
+        self.regions = self._connect(sdk.RegionsClient)
+        self.reservations = self._connect(sdk.ReservationsClient)
+        self.routers = self._connect(sdk.RoutersClient)
+        self.subnets = self._connect(sdk.SubnetworksClient)
+        self.zone_operations = self._connect(sdk.ZoneOperationsClient)
+
+    def once(
+        self,
+        method: Callable[..., T],
+        *,
+        fields: str = "",
+        timeout: float = _TIMEOUT,
+        **request: Any,
+    ) -> T:
+        """One request. `fields` trims the answer, which the SDK is slow to parse."""
+        mask = [("x-goog-fieldmask", fields)] if fields else []
+        with self._translated():
+            return method(request=request, retry=None, timeout=timeout, metadata=mask)
+
+    def call(self, method: Callable[..., T], **request: Any) -> T:
+        """A request that is safe to repeat."""
+        return persist(partial(self.once, method, **request), self.clock)
+
+    def pages(self, method: Callable[..., T], *, fields: str, **request: Any) -> Iterator[T]:
+        """The SDK's own pagers would fetch later pages with its retries back on."""
+        while True:
+            page: Any = self.call(method, fields=f"{fields},nextPageToken", **request)
+            yield page
+            if not page.next_page_token:
+                return
+            request["page_token"] = page.next_page_token
+
+    def items(self, method: Callable[..., Any], *, fields: str, **request: Any) -> list[Any]:
+        """All that a `list` method finds."""
+        pages = self.pages(method, fields=f"items({fields})", **request)
+        return [item for page in pages for item in page.items]
+
+    def aggregated(
+        self, method: Callable[..., Any], kind: str, *, fields: str, **request: Any
+    ) -> tuple[list[Any], set[str]]:
+        """All that an `aggregated_list` method finds, and the places that did not answer.
+
+        The items are bare protobuf messages, whose fields are many times quicker to read.
+        """
+        head, *rest = kind.split("_")
+        mask = f"items/*/{head}{''.join(map(str.title, rest))}({fields}),unreachables"
+        found: list[Any] = []
+        unreachable: set[str] = set()
+        for page in self.pages(method, fields=mask, **request):
+            unreachable.update(page.unreachables)
+            for place in page.items.values():
+                found += getattr(type(place).pb(place), kind)
+        return found, unreachable
+
+    def raw(self, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """GET, or POST a body, for the fields that the SDK does not have."""
+        return self._send(f"{self._endpoint or _COMPUTE}/compute/v1/{path}", body)
+
+    def post_operation(self, path: str, body: Mapping[str, Any]) -> sdk.Operation:
+        answer = self.raw(path, body)
+        return sdk.Operation(name=answer["name"], region=answer.get("region"))
+
+    def granted(self, project: str, permissions: list[str]) -> set[str]:
+        url = f"{self._endpoint or _RESOURCE_MANAGER}/v1/projects/{project}:testIamPermissions"
+        answer = persist(partial(self._send, url, {"permissions": permissions}), self.clock)
+        return set(answer.get("permissions", ()))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._pool.close()
+
+    def _connect(self, kind: Callable[..., T]) -> T:
+        options = {"api_endpoint": self._endpoint} if self._endpoint else None
+        client = kind(credentials=self._credentials, client_options=options)
+        # One pool for all: each client's own holds ten connections, and pays its own handshakes.
+        session = _session(client)
+        session.mount("https://", self._pool)
+        session.mount("http://", self._pool)
+        session.trust_env = not self._direct  # A proxy's loopback is not ours.
+        return client
+
+    def _send(self, url: str, body: Mapping[str, Any] | None) -> dict[str, Any]:
+        verb = "GET" if body is None else "POST"
+        with self._translated():
+            reply = _session(self.policies).request(verb, url, json=body, timeout=_TIMEOUT)
+            if not reply.ok:
+                raise _refusal(reply)
+            return dict(reply.json())
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        if self._closed.is_set():
+            raise BackendError("The GCP backend is closed.")  # This ends abandoned reads.
+        try:
+            yield
+        except GoogleAPICallError as error:
+            raise _refusal(error.response) from None
+        except (requests.RequestException, TransportError) as error:
+            where = self._endpoint or "Google Cloud"
+            raise TransientError(f"No answer from {where}: {type(error).__name__}") from None
+        except GoogleAuthError as error:  # A 401 arrives as a failure to refresh.
+            kind = TransientError if error.retryable else errors.AccountError
+            raise kind(
+                f"GCP rejected the credentials from {self.identity}. {credentials.LOG_IN}"
+            ) from None
+        except ParseError:
+            raise TransientError("The answer was not Compute Engine's JSON.") from None
+
+
+def _session(client: Any) -> requests.Session:
+    session: requests.Session = client.transport._session
+    return session
+
+
+def _refusal(reply: requests.Response) -> BackendError:
+    try:
+        body = reply.json()
+    except ValueError:
+        body = None
+    return errors.from_reply(reply.status_code, body)

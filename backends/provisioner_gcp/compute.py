@@ -1,0 +1,198 @@
+"""The Compute contract on Compute Engine."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from provisioner import (
+    BackendError,
+    Capabilities,
+    Clock,
+    Compute,
+    Finding,
+    Instance,
+    InstanceConfig,
+    InvalidError,
+    Inventory,
+    Offer,
+    PlacementGroup,
+    Requirements,
+    Scope,
+    Selector,
+    SideResource,
+)
+from provisioner_gcp import credentials, placement, side_resources, vm_request, vms
+from provisioner_gcp.batches import SETTLE_TIME
+from provisioner_gcp.catalog import Catalog, Fabric, Series
+from provisioner_gcp.config import GcpConfig
+from provisioner_gcp.doctor import Doctor, finding
+from provisioner_gcp.listing import ProjectListing, unread
+from provisioner_gcp.names import BACKEND, scope_of
+from provisioner_gcp.networks import Wiring
+from provisioner_gcp.offers import Shop
+from provisioner_gcp.resolve import Resolved, Resolver
+from provisioner_gcp.survey import Surveyor
+
+if TYPE_CHECKING:
+    from provisioner_gcp.client import Client
+
+
+class GcpCompute(Compute):
+    """A fleet is one bulk insert into one zone, under a compact placement policy."""
+
+    name = BACKEND
+    config: GcpConfig
+    config_type = GcpConfig
+    requires = ("google.cloud.compute_v1",)
+    capabilities = Capabilities(
+        batch=True, has_timer=True, start_timeout=1800, delete_timeout=900, settle_time=SETTLE_TIME
+    )
+
+    def __init__(self, config: GcpConfig | None = None, *, clock: Clock | None = None) -> None:
+        super().__init__(config, clock=clock)
+        self._lock = threading.Lock()
+        self._connected: Client | None = None
+
+    @classmethod
+    def is_present(cls) -> bool:
+        return credentials.are_present()
+
+    def catalog_offers(self, requirements: Requirements) -> list[Offer]:
+        return Shop(self._catalog, self.config, self.config.project or "", requirements).offers()
+
+    def get_offers(self, requirements: Requirements) -> list[Offer]:
+        shop = Shop(self._catalog, self.config, self._project, requirements)
+        machines = shop.machines_worth_a_look()
+        regions = list(filter(requirements.allows_region, self._regions))
+        if not (machines and regions):
+            return shop.offers()
+        wired = (self._catalog.instance_type(m, wired=requirements.cluster) for m in machines)
+        survey = self._surveyor().survey(
+            machines,
+            regions,
+            roce=any(hardware.interconnect == "roce" for hardware in wired),
+            reservation=requirements.reservation,
+        )
+        return replace(shop, survey=survey).offers()
+
+    def diagnose(self) -> list[Finding]:
+        try:
+            return Doctor(self._surveyor(), self._catalog, self._regions).examine()
+        except BackendError as error:
+            return [finding("credentials", ("failed", str(error)))]
+
+    def create_placement_group(
+        self, placement_group: PlacementGroup, master_offer: Offer
+    ) -> PlacementGroup:
+        series, distance = self._series(master_offer), self.config.max_distance
+        return placement.create(self._client, placement_group, master_offer, series, distance)
+
+    def is_suitable_placement_group(self, placement_group: PlacementGroup, offer: Offer) -> bool:
+        return placement.is_suitable(placement_group, offer)
+
+    def delete_placement_group(self, placement_group: PlacementGroup) -> None:
+        placement.delete(self._client, placement_group)
+
+    def resolve(self, offer: Offer, config: InstanceConfig) -> dict[str, Any]:
+        vm_request.check(config, self.clock.now())
+        resolver = Resolver(self._client, self.config, offer, self._fabric(offer))
+        return resolver.resolve(config).dump()
+
+    def name_side_resources(self, offer: Offer, config: InstanceConfig) -> list[SideResource]:
+        wiring, fabric = Wiring(offer, config), self._fabric(offer)
+        resources = list(wiring.firewall(self.config.network))
+        if fabric and not Resolved.of(config).fabric_subnets:
+            resources += wiring.fabric(fabric, self.config.fabric_range)
+        return resources
+
+    def create_side_resource(
+        self, resource: SideResource, earlier: Sequence[SideResource]
+    ) -> SideResource:
+        return side_resources.create(self._client, resource)
+
+    def delete_side_resource(self, resource: SideResource) -> None:
+        side_resources.delete(self._client, resource)
+
+    def create_instance(
+        self, offer: Offer, config: InstanceConfig, placement_group: PlacementGroup | None
+    ) -> Instance:
+        return self.create_instances(offer, [config], placement_group, 1)[0]
+
+    def create_instances(
+        self,
+        offer: Offer,
+        configs: Sequence[InstanceConfig],
+        placement_group: PlacementGroup | None,
+        min_count: int,
+    ) -> list[Instance]:
+        if placement_group and not placement.is_suitable(placement_group, offer):
+            raise InvalidError(f"{offer} cannot join {placement_group.name}.")
+        body = vm_request.bulk_insert(
+            offer,
+            self._series(offer),
+            configs,
+            placement_group,
+            min_count=min_count,
+            service_account=self.config.service_account,
+        )
+        return vms.launch(self._client, offer, configs, body)
+
+    def finish_instances(
+        self, nodes: Sequence[tuple[Instance, InstanceConfig]]
+    ) -> Sequence[Instance]:
+        return vms.finish(self._client, nodes)
+
+    def terminate_instances(self, instances: Sequence[Instance]) -> None:
+        vms.terminate(self._client, instances)
+
+    def list_resources(self, selector: Selector) -> Inventory:
+        try:
+            scopes = selector.scopes or [scope_of(self._project, r) for r in self._regions]
+            client = self._client
+        except BackendError as error:
+            return unread(selector.scopes or [Scope(backend=BACKEND)], error)
+        found = Inventory()
+        for project in dict.fromkeys(scope.account for scope in scopes):
+            its_scopes = [scope for scope in scopes if scope.account == project]
+            found += ProjectListing(client, selector, its_scopes).read()
+        return found
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connected:
+                self._connected.close()
+            self._connected = None
+
+    @property
+    def _client(self) -> Client:
+        with self._lock:
+            if self._connected is None:
+                from provisioner_gcp.client import Client
+
+                self._connected = Client(self.config, self.clock)
+            return self._connected
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return Catalog.load(self.config.catalog)
+
+    @cached_property
+    def _project(self) -> str:
+        return credentials.find_project(self.config)
+
+    @property
+    def _regions(self) -> tuple[str, ...]:
+        return self._catalog.regions(self.config.regions)
+
+    def _surveyor(self) -> Surveyor:
+        return Surveyor(self._client, self.config, self._project)
+
+    def _series(self, offer: Offer) -> Series:
+        return self._catalog.series_of(offer.instance_type.name)
+
+    def _fabric(self, offer: Offer) -> Fabric | None:
+        return self._series(offer).fabric if offer.instance_type.has_fast_fabric else None

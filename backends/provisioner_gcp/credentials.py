@@ -1,0 +1,125 @@
+"""Who we are, and in which project.
+
+`google.auth.default` is not used: when it finds nothing it probes the metadata address, which
+costs seconds off Google Cloud and is traffic that the user never asked for.
+"""
+
+from __future__ import annotations
+
+import configparser
+import json
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from provisioner import DeniedError
+from provisioner_gcp.config import GcpConfig
+from provisioner_gcp.names import PROJECT
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
+LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+_TOKEN_VARIABLE = "CLOUDSDK_AUTH_ACCESS_TOKEN"
+_PROJECT_VARIABLES = ("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")
+
+
+def are_present() -> bool:
+    return bool(os.environ.get(_TOKEN_VARIABLE) or _usual_file())
+
+
+def find_project(config: GcpConfig) -> str:
+    file = config.credentials_file or _usual_file()
+    info = _read_json(file) if file else {}
+    candidates = (
+        config.project,
+        *map(os.environ.get, _PROJECT_VARIABLES),
+        info.get("project_id"),
+        _gcloud_project(),
+        info.get("quota_project_id"),
+    )
+    project = str(next(filter(None, candidates), ""))
+    if not re.fullmatch(PROJECT, project):
+        problem = f"{project!r} is not a GCP project id" if project else "No GCP project is named"
+        raise _denied(f"{problem}. Set `project` under `backends.gcp` in config.yaml.")
+    return project
+
+
+def load(config: GcpConfig) -> tuple[Credentials, str]:
+    """The credentials, and where they came from. Reading them contacts nobody."""
+    from google.auth import compute_engine, credentials
+    from google.oauth2.credentials import Credentials as Token
+
+    untyped: Any
+    if config.credentials_file:
+        return _from_file(config.credentials_file)
+    if config.metadata_credentials:
+        untyped = compute_engine.Credentials
+        return untyped(), "the metadata server"
+    if token := os.environ.get(_TOKEN_VARIABLE, "").strip():
+        if not re.fullmatch(r"[!-~]+", token):
+            raise _denied(f"{_TOKEN_VARIABLE} does not hold an access token.")
+        untyped = Token
+        return untyped(token), _TOKEN_VARIABLE
+    if file := _usual_file():
+        return _from_file(file)
+    if is_loopback(config):
+        untyped = credentials.AnonymousCredentials
+        return untyped(), "nobody, as the endpoint is on loopback"
+    raise _denied(f"No GCP credentials were found. {LOG_IN}")
+
+
+def is_loopback(config: GcpConfig) -> bool:
+    """The config allows `http://` nowhere else."""
+    return (config.endpoint or "").startswith("http://")
+
+
+def _from_file(file: Path) -> tuple[Credentials, str]:
+    import google.auth
+    from google.auth.exceptions import GoogleAuthError
+
+    loader: Any = google.auth.load_credentials_from_dict
+    try:
+        # Without scopes it does not go and look up the project of an external account.
+        found, _ = loader(_read_json(file))
+    except (GoogleAuthError, ValueError, TypeError, AttributeError):
+        # The library's own message may quote the key.
+        raise _denied(f"{file} is missing, or is not a GCP credentials file. {LOG_IN}") from None
+    return found, str(file)
+
+
+def _usual_file() -> Path | None:
+    if named := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        return Path(named)
+    default = _gcloud_folder() / "application_default_credentials.json"
+    return default if os.access(default, os.R_OK) else None
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        info = json.loads(file.expanduser().read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return info if isinstance(info, dict) else {}
+
+
+def _gcloud_folder() -> Path:
+    usual = Path(os.environ["APPDATA"]) if os.name == "nt" else Path.home() / ".config"
+    return Path(os.environ.get("CLOUDSDK_CONFIG") or usual / "gcloud")
+
+
+def _gcloud_project() -> str | None:
+    folder, settings = _gcloud_folder(), configparser.ConfigParser(interpolation=None)
+    try:
+        active = os.environ.get("CLOUDSDK_ACTIVE_CONFIG_NAME")
+        active = active or (folder / "active_config").read_text().strip()
+        settings.read(folder / "configurations" / f"config_{active}")
+    except (OSError, ValueError, configparser.Error):
+        return None
+    return settings.get("core", "project", fallback=None)
+
+
+def _denied(message: str) -> DeniedError:
+    return DeniedError(message, reach="backend")

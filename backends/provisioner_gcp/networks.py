@@ -1,0 +1,112 @@
+"""A fleet's NICs, and the networks, subnets and firewall rules behind them. No I/O here.
+
+The first NIC is on a network of the user's. Each further GVNIC needs a network of its own, and
+the MRDMA NICs share one, which its profile ties to a zone.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from ipaddress import IPv4Network, ip_network
+from typing import Any
+
+from provisioner import InstanceConfig, InstanceType, Offer, SideResource
+from provisioner_gcp.catalog import Fabric
+from provisioner_gcp.config import GcpConfig
+from provisioner_gcp.marks import Marks
+from provisioner_gcp.names import network_path
+
+STAGES = {"network": 0, "subnet": 1, "firewall": 1}
+_EVERYTHING = [{"I_p_protocol": protocol} for protocol in ("tcp", "udp", "icmp")]
+_RULES_ON_FIRST_NIC = 3
+# Ahead of the default priority of 1000, so that the network's own rules open nothing on our nodes.
+_ALLOW, _DENY = 900, 901
+
+
+def extra_nics(hardware: InstanceType) -> list[str]:
+    """The type of each NIC after the first."""
+    if hardware.interconnect == "roce":
+        return ["GVNIC", *["MRDMA"] * hardware.fabric_ports]
+    return ["GVNIC"] * hardware.fabric_ports
+
+
+def given_subnets(config: GcpConfig, offer: Offer) -> tuple[str, ...] | None:
+    if not offer.instance_type.has_fast_fabric:
+        return None
+    return config.fabric_subnets.get(offer.domain, {}).get(offer.instance_type.name)
+
+
+def network_quotas(config: GcpConfig, offer: Offer) -> dict[str, int]:
+    nics = [] if given_subnets(config, offer) else extra_nics(offer.instance_type)
+    return {
+        "NETWORKS": nics.count("GVNIC") + ("MRDMA" in nics),
+        "SUBNETWORKS": len(nics),
+        "FIREWALLS": nics.count("GVNIC") + _RULES_ON_FIRST_NIC,
+    }
+
+
+@dataclass
+class Wiring:
+    """The side resources of one fleet in one zone. Each one's `backend_data` is its request."""
+
+    offer: Offer
+    node: InstanceConfig
+
+    def subnet_names(self) -> list[str]:
+        """Those that `fabric` makes, in the order of the NICs."""
+        return [self._name(f"nic{n + 1}") for n in range(len(extra_nics(self.offer.instance_type)))]
+
+    def firewall(self, network: str) -> Iterator[SideResource]:
+        """Nodes reach each other, and from outside only SSH is open."""
+        yield self._rule("peers", network, source_tags=[self.node.prefix], allowed=_EVERYTHING)
+        # The NICs have no IPv6, and a rule with no source at all would be open to everyone.
+        ranges = (ip_network(cidr, strict=False) for cidr in self.node.ssh_cidrs)
+        if sources := [str(source) for source in ranges if source.version == 4]:
+            ssh = [{"I_p_protocol": "tcp", "ports": ["22"]}]
+            yield self._rule("ssh", network, source_ranges=sources, allowed=ssh)
+        rest = [{"I_p_protocol": "all"}]
+        yield self._rule("deny", network, source_ranges=["0.0.0.0/0"], denied=rest, priority=_DENY)
+
+    def fabric(self, fabric: Fabric, addresses: IPv4Network) -> Iterator[SideResource]:
+        project, nics = self.offer.scope.account, extra_nics(self.offer.instance_type)
+        custom = {"auto_create_subnetworks": False, "mtu": fabric.mtu}
+        if "MRDMA" in nics:
+            profile = f"projects/{project}/global/networkProfiles/{self.offer.domain}-vpc-roce"
+            yield self._resource("network", self._name("roce"), network_profile=profile, **custom)
+        blocks = map(str, addresses.subnets(prefixlen_diff=4))
+        for n, (nic, subnet) in enumerate(zip(nics, self.subnet_names(), strict=True), start=1):
+            network, block = self._name("roce" if nic == "MRDMA" else f"net{n}"), next(blocks)
+            if nic == "GVNIC":
+                yield self._resource("network", network, **custom)
+                # By range, because a source tag matches only a VM's first NIC.
+                yield self._rule(f"peers{n}", network, source_ranges=[block], allowed=_EVERYTHING)
+            yield self._resource(
+                "subnet", subnet, network=network_path(project, network), ip_cidr_range=block
+            )
+
+    def _rule(self, role: str, network: str, priority: int = _ALLOW, **body: Any) -> SideResource:
+        return self._resource(
+            "firewall",
+            self._name(role),
+            network=network_path(self.offer.scope.account, network),
+            direction="INGRESS",
+            priority=priority,
+            target_tags=[self.node.prefix],
+            **body,
+        )
+
+    def _resource(self, kind: str, name: str, **body: Any) -> SideResource:
+        marks = Marks(ownership=self.node.ownership, zone=self.offer.domain)
+        return SideResource(
+            kind=kind,
+            name=name,
+            stage=STAGES[kind],
+            scope=self.offer.scope,
+            ownership=self.node.ownership,
+            backend_data={"name": name, "description": marks.model_dump_json(), **body},
+        )
+
+    def _name(self, role: str) -> str:
+        """Networks are global, so an attempt must not meet what one elsewhere left behind."""
+        place = f"{self.offer.domain} {self.offer.instance_type.interconnect}"
+        return f"{self.node.prefix}-{sha256(place.encode()).hexdigest()[:6]}-{role}"

@@ -1,0 +1,149 @@
+"""Offers, from the catalogue and what a survey adds to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from provisioner import Offer, Quota, Requirements
+from provisioner_gcp import quotas
+from provisioner_gcp.catalog import Catalog, Series
+from provisioner_gcp.config import GcpConfig
+from provisioner_gcp.names import region_of, scope_of
+from provisioner_gcp.networks import network_quotas
+from provisioner_gcp.reservations import Reservation
+from provisioner_gcp.survey import Survey
+
+_MOST_IN_ONE_REQUEST = 5000
+_LARGEST_DISK_GB = 65536
+_GUEST_SOFTWARE = {
+    "tcpx": "GPUDirect-TCPX needs a guest driver, a receive daemon and an NCCL plugin",
+    "tcpxo": "GPUDirect-TCPXO needs a guest driver, a receive daemon and an NCCL plugin",
+    "roce": "Google tunes NCCL for RoCE with its gIB plugin",
+}
+
+
+@dataclass
+class Shop:
+    """What one project sells to one set of requirements. It does no I/O."""
+
+    catalog: Catalog
+    config: GcpConfig
+    project: str
+    wanted: Requirements
+    survey: Survey = field(default_factory=Survey)
+
+    @cached_property
+    def _regions(self) -> tuple[str, ...]:
+        return self.catalog.regions(self.config.regions)
+
+    def offers(self) -> list[Offer]:
+        return [offer for machine in self.catalog.machines for offer in self._offers_of(machine)]
+
+    def machines_worth_a_look(self) -> list[str]:
+        """Those that would suit in some zone, since only a live read tells all their zones."""
+        anywhere = self.wanted.replace(
+            regions=None, zones=None, fabrics=None, reservation=None, spot_policy="auto"
+        )
+        zone = f"{self._regions[0]}-a"
+        return [m for m in self.catalog.machines if anywhere.suits(self._offer(m, zone))]
+
+    def _offers_of(self, machine: str) -> Iterator[Offer]:
+        series, regions = self.catalog.series_of(machine), self._regions
+        for reservation in self.survey.reservations:
+            if reservation.machine == machine and region_of(reservation.zone) in regions:
+                yield self._offer(machine, reservation.zone, reservation=reservation)
+        zones = (self.survey.zones or {}).get(machine, series.zones)
+        for region in regions:
+            for spot in (False, True) if series.quota else (True,):
+                yield from (self._offer(machine, z, spot) for z in zones if region_of(z) == region)
+
+    def _offer(
+        self, machine: str, zone: str, spot: bool = False, reservation: Reservation | None = None
+    ) -> Offer:
+        region = region_of(zone)
+        addresses = self.survey.free.get(region, {}).get(quotas.ADDRESSES)
+        offer = Offer(
+            scope=scope_of(self.project, region),
+            domain=zone,
+            instance_type=self.catalog.instance_type(machine, wired=self.wanted.cluster),
+            price=self.catalog.machines[machine].price(region, spot=spot),
+            spot=spot,
+            max_disk_gb=_LARGEST_DISK_GB,
+            public_ips=None if addresses is None else int(addresses),
+            egress_advice=self._egress_advice(region),
+        )
+        if reservation:
+            offer = offer.replace(
+                reservation=self.wanted.reservation,
+                available=reservation.free,
+                backend_data=reservation.dump(),
+            )
+        series = self.catalog.series_of(machine)
+        obstacle = self._obstacle(series, zone, reservation)
+        return offer.replace(
+            groupable=obstacle is None,
+            max_nodes=self._max_nodes(series, reservation),
+            quotas=self._quotas(offer, series, reservation),
+            notes=(*filter(None, [obstacle]), *self._notes(offer, series, reservation)),
+        )
+
+    def _makes_policy(self, reservation: Reservation | None) -> bool:
+        return self.wanted.cluster and (reservation is None or reservation.takes_our_policy)
+
+    def _obstacle(self, series: Series, zone: str, reservation: Reservation | None) -> str | None:
+        """Why these machines cannot form a cluster here."""
+        distance, roce_zones = self.config.max_distance, self.survey.roce_zones
+        if self._makes_policy(reservation) and series.group_limit(distance) is None:
+            return f"This machine type does not allow `max_distance: {distance}`."
+        is_roce = series.fabric is not None and series.fabric.kind == "roce"
+        if is_roce and roce_zones is not None and zone not in roce_zones:
+            return f"{zone} has no RoCE network profile."
+        return None
+
+    def _max_nodes(self, series: Series, reservation: Reservation | None) -> int:
+        limit = _MOST_IN_ONE_REQUEST
+        if self._makes_policy(reservation):
+            limit = series.group_limit(self.config.max_distance) or limit
+        return min(limit, reservation.size) if reservation else limit
+
+    def _quotas(
+        self, offer: Offer, series: Series, reservation: Reservation | None
+    ) -> tuple[Quota, ...]:
+        per_node = {"INSTANCES": 1} | quotas.of_disk(series, self.wanted.disk_gb)
+        if not reservation:  # A reservation has drawn on these already.
+            machine = self.catalog.machines[offer.instance_type.name]
+            per_node = quotas.of_machine(machine, series, spot=offer.spot) | per_node
+        per_fleet = {quotas.POLICIES: int(self._makes_policy(reservation))}
+        per_fleet |= network_quotas(self.config, offer)
+        return quotas.combine(per_node, per_fleet, self.survey.free.get(offer.scope.region, {}))
+
+    def _notes(
+        self, offer: Offer, series: Series, reservation: Reservation | None
+    ) -> Iterator[str]:
+        if series.fabric and self.wanted.cluster:
+            slower = "untuned" if series.fabric.kind == "roce" else "over plain TCP"
+            yield (
+                f"{_GUEST_SOFTWARE[series.fabric.kind]}, which the default image lacks. The NICs "
+                f"are wired, but NCCL runs {slower} unless your `image` or `setup` adds that."
+            )
+        elif series.fabric:
+            yield "Without `placement: cluster` these nodes get one NIC and no GPU fabric."
+        if self.wanted.cluster and reservation and not (reservation.bound or reservation.policy):
+            yield "This reservation takes no placement policy, so nodes may be far apart."
+        if offer.price is None:
+            yield (
+                "The GCP catalogue lacks some prices: "
+                "add them under `backends.gcp.catalog` in config.yaml."
+            )
+
+    def _egress_advice(self, region: str) -> str | None:
+        has_nat, network = self.survey.has_nat.get(region), self.config.network
+        if has_nat:
+            return None
+        where = f"--project={self.project or 'PROJECT'} --region={region}"
+        return (
+            f"{'Unless it has one, give' if has_nat is None else 'Give'} the network {network} a "
+            f"Cloud NAT: gcloud compute routers create {network}-nat --network={network} {where} "
+            f"&& gcloud compute routers nats create {network}-nat --router={network}-nat {where} "
+            "--auto-allocate-nat-external-ips --nat-all-subnet-ip-ranges"
+        )

@@ -1,0 +1,109 @@
+"""Compact placement policies."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from provisioner import (
+    BackendData,
+    BackendError,
+    InvalidError,
+    Offer,
+    PlacementGroup,
+    TransientError,
+)
+from provisioner_gcp import operations
+from provisioner_gcp.catalog import Series
+from provisioner_gcp.marks import Marks
+from provisioner_gcp.reservations import Reservation
+
+if TYPE_CHECKING:
+    from google.cloud.compute_v1 import Operation
+
+    from provisioner_gcp.client import Client
+
+
+class GroupData(BackendData):
+    machine: str = ""
+    reservation: str | None = None
+
+
+def is_suitable(group: PlacementGroup, offer: Offer) -> bool:
+    """A policy is regional, but it keeps VMs close only within a zone."""
+    data = GroupData.of(group)
+    return (
+        (group.scope, group.domain) == (offer.scope, offer.domain)
+        and data.reservation == offer.reservation
+        and data.machine in ("", offer.instance_type.name)
+    )
+
+
+def create(
+    client: Client, group: PlacementGroup, offer: Offer, series: Series, max_distance: int | None
+) -> PlacementGroup:
+    machine, reservation = offer.instance_type.name, Reservation.behind(offer)
+    data = GroupData(machine=machine, reservation=offer.reservation)
+    group = group.replace(domain=offer.domain, backend_data=data.dump())
+    if reservation and reservation.policy:
+        return group.replace(tenure="borrowed", id=reservation.policy)
+    if reservation and not reservation.takes_our_policy:
+        return group.replace(tenure="implicit")
+
+    limit = series.group_limit(max_distance)
+    if limit is None:
+        raise InvalidError(f"{machine} does not allow `max_distance: {max_distance}`.")
+    if group.min_nodes > limit:
+        raise InvalidError(f"A compact placement policy holds at most {limit} {machine} VMs.")
+    where = {"project": group.scope.account, "region": group.scope.region}
+    read = partial(client.once, client.policies.get, resource_policy=group.name, **where)
+    operations.create(client, group, partial(_insert, client, group, max_distance), read)
+    if max_distance:
+        _require_distance(client, group, max_distance)
+    return group.replace(id=group.name)
+
+
+def delete(client: Client, group: PlacementGroup) -> None:
+    if group.tenure == "owned":
+        method, scope = client.policies.delete_unary, group.scope
+        operations.delete(
+            client, method, scope.account, region=scope.region, resource_policy=group.name
+        )
+
+
+def _insert(
+    client: Client, group: PlacementGroup, max_distance: int | None, request_id: str
+) -> Operation:
+    # No `vmCount`: with it, the policy works only at exactly that size.
+    marks = Marks(ownership=group.ownership, zone=group.domain)
+    body: dict[str, Any] = {"name": group.name, "description": marks.model_dump_json()}
+    if max_distance:  # It is in Preview, and the SDK has no field for it.
+        body["groupPlacementPolicy"] = {"collocation": "COLLOCATED", "maxDistance": max_distance}
+        return client.post_operation(f"{_policies(group)}?requestId={request_id}", body)
+    return client.once(
+        client.policies.insert_unary,
+        project=group.scope.account,
+        region=group.scope.region,
+        request_id=request_id,
+        resource_policy_resource=body | {"group_placement_policy": {"collocation": "COLLOCATED"}},
+    )
+
+
+def _require_distance(client: Client, group: PlacementGroup, max_distance: int) -> None:
+    """An API that does not know the field drops it in silence."""
+    policy = operations.read_back(client, partial(client.raw, f"{_policies(group)}/{group.name}"))
+    if policy.get("groupPlacementPolicy", {}).get("maxDistance") == max_distance:
+        return
+    try:
+        delete(client, group)
+    except BackendError as error:
+        raise TransientError(f"{group.name} is of no use, and is not deleted: {error}") from error
+    raise InvalidError(
+        "Compute Engine ignored `max_distance`, which is in Preview. "
+        "Remove it from the config to accept best-effort placement.",
+        reach="backend",
+    )
+
+
+def _policies(group: PlacementGroup) -> str:
+    return f"projects/{group.scope.account}/regions/{group.scope.region}/resourcePolicies"

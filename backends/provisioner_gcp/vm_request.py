@@ -1,0 +1,139 @@
+"""The body of a bulk insert. No I/O here.
+
+In bulk, the machine type, the disk type and the policy are bare names: a URL is an internal error.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from provisioner import InstanceConfig, InvalidError, Offer, PlacementGroup
+from provisioner_gcp import marks
+from provisioner_gcp.catalog import Series
+from provisioner_gcp.credentials import CLOUD_PLATFORM
+from provisioner_gcp.names import subnet_path
+from provisioner_gcp.networks import Wiring, extra_nics
+from provisioner_gcp.reservations import Reservation
+from provisioner_gcp.resolve import Resolved
+
+Body = dict[str, Any]
+
+PUBLIC_ADDRESS = {"name": "external", "type_": "ONE_TO_ONE_NAT"}
+_LONGEST_VALUE, _ALL_METADATA = 256 * 1024, 512_000
+_SHORTEST_LIFE, _LONGEST_LIFE = 30, 120 * 86400
+
+
+def check(node: InstanceConfig, now: float) -> None:
+    """Refuse what the cloud would, before networks are made for it."""
+    marks.labels(node)
+    _metadata(node)
+    if node.expires_at is not None and not _SHORTEST_LIFE <= node.expires_at - now <= _LONGEST_LIFE:
+        raise InvalidError(
+            "GCP's timer needs from 30 seconds to 120 days of `max_duration` to be left.",
+            reach="backend",
+        )
+
+
+def bulk_insert(
+    offer: Offer,
+    series: Series,
+    nodes: Sequence[InstanceConfig],
+    group: PlacementGroup | None,
+    *,
+    min_count: int,
+    service_account: str | None,
+) -> Body:
+    first, reservation = nodes[0], Reservation.behind(offer)
+    labels = marks.labels(first)
+    properties = {
+        "machine_type": offer.instance_type.name,
+        "labels": labels,
+        "description": marks.batch_description(nodes),
+        "tags": {"items": [first.prefix]},
+        "metadata": _metadata(first),
+        "disks": [_boot_disk(first, series, labels), *_local_ssds(reservation)],
+        # A batch is all alike. When only some nodes are public, they get addresses after boot.
+        "network_interfaces": _nics(offer, first, public=all(node.public_ip for node in nodes)),
+        "scheduling": _scheduling(offer, first, reservation),
+        "reservation_affinity": _affinity(offer, reservation),
+    }
+    if group and group.tenure != "implicit":
+        properties["resource_policies"] = [group.id]
+    if reservation and reservation.min_cpu_platform:
+        properties["min_cpu_platform"] = reservation.min_cpu_platform
+    if service_account:
+        properties["service_accounts"] = [{"email": service_account, "scopes": [CLOUD_PLATFORM]}]
+    return {
+        "count": len(nodes),
+        "min_count": min_count,
+        # Fixed names, and not a pattern, so that a repeat cannot make more.
+        "per_instance_properties": {node.name: {} for node in nodes},
+        "instance_properties": properties,
+    }
+
+
+def _metadata(node: InstanceConfig) -> Body:
+    values = {
+        "user-data": node.user_data,
+        "ssh-keys": "\n".join(f"ubuntu:{key}" for key in node.ssh_keys),
+        "enable-oslogin": "FALSE",  # OS Login would shut those keys out.
+    }
+    sizes = [len(value.encode()) for value in values.values()]
+    if max(sizes) > _LONGEST_VALUE or sum(sizes) >= _ALL_METADATA:
+        raise InvalidError(
+            "`setup` and `ssh_keys` exceed the 256 KiB that a GCP metadata value may hold.",
+            reach="backend",
+        )
+    return {"items": [{"key": key, "value": value} for key, value in values.items() if value]}
+
+
+def _boot_disk(node: InstanceConfig, series: Series, labels: dict[str, str]) -> Body:
+    source = {
+        "source_image": Resolved.of(node).image,
+        "disk_size_gb": node.disk_gb,
+        "disk_type": series.disk_type,
+        "labels": labels,
+    }
+    return {"boot": True, "auto_delete": True, "type_": "PERSISTENT", "initialize_params": source}
+
+
+def _local_ssds(reservation: Reservation | None) -> list[Body]:
+    ssd = {"auto_delete": True, "type_": "SCRATCH", "initialize_params": {"disk_type": "local-ssd"}}
+    return [ssd | {"interface": kind} for kind in (reservation.local_ssds if reservation else ())]
+
+
+def _nics(offer: Offer, node: InstanceConfig, *, public: bool) -> list[Body]:
+    resolved = Resolved.of(node)
+    subnets = [resolved.subnet, *(resolved.fabric_subnets or Wiring(offer, node).subnet_names())]
+    nics: list[Body] = [
+        {"nic_type": kind, "subnetwork": subnet_path(offer.scope, subnet)}
+        for kind, subnet in zip(["GVNIC", *extra_nics(offer.instance_type)], subnets, strict=True)
+    ]
+    if public:
+        nics[0]["access_configs"] = [PUBLIC_ADDRESS]
+    return nics
+
+
+def _scheduling(offer: Offer, node: InstanceConfig, reservation: Reservation | None) -> Body:
+    scheduling: Body = {"on_host_maintenance": "TERMINATE", "provisioning_model": "STANDARD"}
+    delete = {"instance_termination_action": "DELETE"}  # The default leaves a disk that bills.
+    if offer.spot:
+        scheduling |= delete | {"provisioning_model": "SPOT", "automatic_restart": False}
+    if reservation and reservation.bound:
+        scheduling |= delete | {"provisioning_model": "RESERVATION_BOUND"}
+    if node.expires_at is not None:
+        end = datetime.fromtimestamp(node.expires_at, UTC).isoformat(timespec="seconds")
+        scheduling |= delete | {"termination_time": end}
+    return scheduling
+
+
+def _affinity(offer: Offer, reservation: Reservation | None) -> Body:
+    if reservation is None:
+        return {"consume_reservation_type": "NO_RESERVATION"}
+    if not reservation.by_name:
+        return {"consume_reservation_type": "ANY_RESERVATION"}
+    return {
+        "consume_reservation_type": "SPECIFIC_RESERVATION",
+        "key": "compute.googleapis.com/reservation-name",
+        "values": [offer.reservation],
+    }

@@ -1,0 +1,273 @@
+"""The front door: who calls, what for, and how often."""
+
+import base64
+import json
+import re
+from collections import Counter
+from functools import partial
+
+from provisioner import BackendError
+from tests.emulators.gcp import facts, networking
+from tests.emulators.gcp.account import Account, Call, Operation
+from tests.emulators.gcp.reads import Reads
+from tests.emulators.gcp.vms import Vms
+from tests.emulators.gcp.wire import LINK, Refusal, apply_mask, not_found
+from tests.emulators.http import HttpEmulator, Response
+
+_URL = re.compile(
+    r"/compute/v1/projects/(?P<project>[^/]+)(?:/(?P<place>global|aggregated|\w+/[^/]+)"
+    r"(?:/(?P<collection>\w+)(?:/(?P<name>(?:family/)?[^/]+)(?:/(?P<verb>\w+))?)?)?)?"
+)
+_OWNER, _STRANGER = "ya29.owner", "ya29.stranger"
+_PERMISSION_VERBS = {
+    "insert": "create",
+    "bulkInsert": "create",
+    "aggregatedList": "list",
+    "wait": "get",
+}
+
+
+class GcpEmulator(HttpEmulator):
+    """One project. Calls are named as in the API's reference, such as `instances.bulkInsert`.
+
+    Every write but a VM's takes `operation_time`. A caller with no token is the project's owner.
+    """
+
+    project = "fleet-project"
+    robot = "provisioner@fleet-project.iam.gserviceaccount.com"
+    """A service account that the project knows."""
+
+    def __init__(self, cloud, rate_limits=False, operation_time=0.2):
+        self.cloud = cloud
+        self.rate_limits = rate_limits
+        self.account = Account(cloud, self.project, operation_time)
+        self.vms = Vms(self.account)
+        self.reads = Reads(self.account, self.vms)
+        self.honours_max_distance = True
+        """Whether v1 does is unconfirmed. If not, it drops the field."""
+        self.env = {"CLOUDSDK_AUTH_ACCESS_TOKEN": _OWNER}
+        self.stranger_env = {"CLOUDSDK_AUTH_ACCESS_TOKEN": _STRANGER}
+        self.h100_domains = ["us-central1-a", "us-central1-b", "us-central1-c"]
+        self.operations = {
+            "create_group": "resourcePolicies.insert",
+            "delete_group": "resourcePolicies.delete",
+            "launch": "instances.bulkInsert",
+            "terminate": "instances.delete",
+            "list_instances": "instances.aggregatedList",
+        }
+        self.quota_names = {
+            "gpus": "GPU_FAMILY:NVIDIA_H100",
+            "groups": "RESOURCE_POLICIES",
+            "public_ips": "IN_USE_ADDRESSES",
+        }
+        self._spent = Counter()
+        self._handlers = self._routes()
+        for name, limit in (facts.GLOBAL_QUOTAS | facts.REGIONAL_QUOTAS).items():
+            cloud.quotas.setdefault(name, limit)
+        self._endow_project()
+
+    @property
+    def config(self):
+        return {"project": self.project, "regions": ["us-central1"], "endpoint": self.url}
+
+    # Setting the scene.
+
+    def raise_quotas(self):
+        for name in facts.GLOBAL_QUOTAS | facts.REGIONAL_QUOTAS:
+            self.cloud.quotas[name] = 10**9
+
+    def hide_forecasts(self):
+        self.account.denied |= {"compute.regions.get", "compute.projects.get"}
+
+    def add_stranger(self, count):
+        for _ in range(count):
+            body = {"name": f"stranger-{len(self.cloud.records)}"}
+            record = self.account.record("instance", "zones/us-central1-f", "instances", body)
+            record.labels, record.domain = {"team": "other"}, "us-central1-f"
+            self.account.enter(self.cloud.add(record))
+
+    def add_network(self, name, subnets, region="us-central1", **fields):
+        """One of the user's own. `subnets` gives each one's range."""
+        network = self._endow("network", "global", "networks", name=name, **{"mtu": 1460} | fields)
+        link = network.data["json"]["selfLink"]
+        for subnet, block in subnets.items():
+            place = f"regions/{region}"
+            self._endow(
+                "subnet", place, "subnetworks", name=subnet, network=link, ipCidrRange=block
+            )
+
+    def add_nat(self, region="us-central1", network="default", subnets=None):
+        nat = {"sourceSubnetworkIpRangesToNat": "ALL_SUBNETWORKS_ALL_IP_RANGES"}
+        place = f"regions/{region}"
+        if subnets:
+            links = [{"name": LINK + self.account.path(place, "subnetworks", s)} for s in subnets]
+            nat = {"sourceSubnetworkIpRangesToNat": "LIST_OF_SUBNETWORKS", "subnetworks": links}
+        link = LINK + self.account.path("global", "networks", network)
+        self._endow("router", place, "routers", name=f"{network}-nat", network=link, nats=[nat])
+
+    def add_image(self, name, project=project, family=None, size_gb=facts.IMAGE_GB):
+        for alias in (name, *[f"family/{family}"] * bool(family)):
+            body = {"name": name, "diskSizeGb": str(size_gb)}
+            record = self.account.record("image", "global", "images", body)
+            record.data["path"] = f"projects/{project}/global/images/{alias}"
+            self.account.endow(record)
+
+    def add_reservation(self, name, zone, machine, count, *, policy=None, local_ssds=0, **fields):
+        if policy:
+            place, compact = f"regions/{zone[:-2]}", {"collocation": "COLLOCATED"}
+            made = self._endow(
+                "group", place, "resourcePolicies", name=policy, groupPlacementPolicy=compact
+            )
+            fields["resourcePolicies"] = {"policy": made.data["json"]["selfLink"]}
+        disks = [{"interface": "NVME", "diskSizeGb": "375"}] * local_ssds
+        properties = {"machineType": machine, "localSsds": disks}
+        body = {
+            "name": name,
+            "status": "READY",
+            "specificReservationRequired": True,
+            "specificReservation": {"count": str(count), "instanceProperties": properties},
+        }
+        record = self._endow("reservation", f"zones/{zone}", "reservations", **body | fields)
+        record.domain = f"{zone}:{name}"
+        self.cloud.capacity[record.domain] = count
+
+    def _endow(self, kind, place, collection, **body):
+        return self.account.endow(self.account.record(kind, place, collection, body))
+
+    def _endow_project(self):
+        for n, region in enumerate(facts.ZONES):
+            self.add_network("default", {"default": f"10.{128 + 2 * n}.0.0/20"}, region)
+        for project, family in facts.IMAGE_FAMILIES:
+            self.add_image(f"{family}-v20261001", project, family)
+
+    # Serving.
+
+    def respond(self, request):
+        try:
+            answer = apply_mask(self._answer(request), request.headers.get("x-goog-fieldmask"))
+        except BackendError as error:
+            return _refuse(Refusal.of(error))
+        except Refusal as refusal:
+            return _refuse(refusal)
+        return Response(body=json.dumps(answer))
+
+    def _answer(self, request):
+        is_owner = self._authenticate(request.headers.get("Authorization", ""))
+        body = json.loads(request.body or "{}")
+        if request.path == f"/v1/projects/{self.project}:testIamPermissions":
+            with self.cloud.call("projects.testIamPermissions"):
+                granted = filter(self.account.may, body["permissions"] if is_owner else ())
+                return {"permissions": list(granted)}
+        url = _URL.fullmatch(request.path)
+        call = url and _parse(request, url, body)
+        if not call or call.action not in self._handlers:
+            raise not_found(request.path)
+        is_public = call.collection == "images" and url["project"] != self.project
+        if not (is_public or (is_owner and url["project"] == self.project)):
+            raise Refusal(403, "forbidden", f"Required permission for 'projects/{url['project']}'")
+        if call.action.endswith(".wait"):
+            self._hold(call)
+        with self.cloud.call(call.action):
+            self._limit_rate(request.method, call)
+            if not is_public:
+                service, _, verb = call.action.partition(".")
+                self.account.authorize(f"{service}.{_PERMISSION_VERBS.get(verb, verb)}")
+            if call.collection == "images":
+                return self.account.get(request.path.removeprefix("/compute/v1/")).data["json"]
+            return self._perform(call)
+
+    def _perform(self, call):
+        if call.region != "global" and call.region not in facts.ZONES:
+            raise not_found(call.place)
+        if call.action != "instances.delete":  # A thousand of those must not each scan all VMs.
+            self.vms.run_timers()
+        answer = self.account.repeat_of(call) or self._handlers[call.action](call)
+        return self.account.describe(answer) if isinstance(answer, Operation) else answer
+
+    def _authenticate(self, header):
+        token = header.removeprefix("Bearer ")
+        if token.count(".") == 2:  # A token that a service account signed itself.
+            claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+            token = _OWNER if claims["sub"] == self.robot else token
+        if token not in ("", _OWNER, _STRANGER):
+            raise Refusal(401, "authError", "Request had invalid authentication credentials.")
+        return token != _STRANGER
+
+    def _limit_rate(self, method, call):
+        if self.rate_limits:
+            kind = "operations" if call.collection == "operations" else method == "GET"
+            bucket = kind, self.account.now() // 60
+            self._spent[bucket] += 1
+            if self._spent[bucket] > facts.CALLS_A_MINUTE:
+                raise Refusal(403, "rateLimitExceeded", "Rate Limit Exceeded")
+
+    def _hold(self, call):
+        """`wait` may return before the end, and here it does after a second."""
+        if operation := self.account.operations.get(call.name):
+            self.cloud.clock.sleep(min(1, max(0, operation.ends_at - self.account.now())))
+
+    def _operation(self, call):
+        operation = self.account.operations.get(call.name)
+        if operation is None or operation.place != call.place:
+            raise not_found(call.name)
+        return operation
+
+    def _insert_policy(self, call):
+        if not self.honours_max_distance:
+            call.body.get("groupPlacementPolicy", {}).pop("maxDistance", None)
+        return networking.insert_policy(self.account, call)
+
+    def _routes(self):
+        reads, vms = self.reads, self.vms
+        routes = {
+            "projects.get": reads.project,
+            "regions.get": reads.region,
+            "images.get": None,
+            "images.getFromFamily": None,
+            "reservations.get": reads.get,
+            "instances.bulkInsert": vms.bulk_insert,
+            "instances.delete": vms.delete,
+            "instances.get": vms.get,
+            "instances.addAccessConfig": vms.add_access_config,
+            "resourcePolicies.insert": self._insert_policy,
+            "networks.insert": partial(networking.insert_network, self.account),
+            "subnetworks.insert": partial(networking.insert_subnet, self.account),
+            "firewalls.insert": partial(networking.insert_firewall, self.account),
+        }
+        for name in ("resourcePolicies", "networks", "subnetworks", "firewalls"):
+            routes[f"{name}.get"] = reads.get
+            routes[f"{name}.list"] = reads.list
+            routes[f"{name}.delete"] = partial(networking.delete, self.account)
+        for name in ("instances", "routers", "networkProfiles", "zoneOperations"):
+            routes[f"{name}.list"] = reads.list
+        for name in (
+            "instances",
+            "machineTypes",
+            "reservations",
+            "resourcePolicies",
+            "subnetworks",
+        ):
+            routes[f"{name}.aggregatedList"] = reads.list
+        for name in ("zoneOperations", "regionOperations", "globalOperations"):
+            routes[f"{name}.get"] = routes[f"{name}.wait"] = self._operation
+        return routes
+
+
+def _parse(request, url, body):
+    place, collection, name = url["place"] or "global", url["collection"], url["name"] or ""
+    service = collection or ("regions" if url["place"] else "projects")
+    if collection == "operations":
+        service = place.partition("/")[0].removesuffix("s") + "Operations"
+    if request.method == "POST":
+        verb = url["verb"] or name or "insert"
+    elif request.method == "DELETE":
+        verb = "delete"
+    elif name or not collection:
+        verb = "getFromFamily" if name.startswith("family/") else "get"
+    else:
+        verb = "aggregatedList" if place == "aggregated" else "list"
+    return Call(f"{service}.{verb}", place, collection, name, request.query, body)
+
+
+def _refuse(refusal):
+    return Response(refusal.status, json.dumps(refusal.body))

@@ -1,0 +1,86 @@
+"""What the emulated cloud sells, and its limits. It is kept apart from the backend's catalogue."""
+
+from dataclasses import dataclass, field
+
+ZONES = {"us-central1": "abcf", "us-east4": "abc", "europe-west4": "abc"}
+ROCE_ZONES = ("us-central1-b", "us-east4-b", "europe-west4-a")
+IMAGE_FAMILIES = {
+    ("ubuntu-os-accelerator-images", "ubuntu-accelerator-2204-amd64-with-nvidia-580"),
+    ("ubuntu-os-cloud", "ubuntu-2204-lts"),
+    ("cos-cloud", "cos-121-lts"),
+}
+IMAGE_GB = 10
+# Google publishes no default rates. This is per project, minute and kind of call.
+CALLS_A_MINUTE = 1500
+
+GLOBAL_QUOTAS = {"NETWORKS": 15, "SUBNETWORKS": 175, "FIREWALLS": 100, "GPUS_ALL_REGIONS": 512}
+REGIONAL_QUOTAS = {
+    "RESOURCE_POLICIES": 10,
+    "IN_USE_ADDRESSES": 8,
+    "INSTANCES": 240,
+    "SSD_TOTAL_GB": 40960,
+    "N2_CPUS": 200,
+    "N2D_CPUS": 200,
+    "PREEMPTIBLE_CPUS": 200,
+    # A new project has no GPUs at all. This one has asked for some.
+    "GPU_FAMILY:NVIDIA_H100": 512,
+    "GPU_FAMILY:NVIDIA_H100_MEGA": 512,
+    **{f"NVIDIA_{gpu}_GPUS": 64 for gpu in ("L4", "A100", "A100_80GB")},
+    **{
+        f"PREEMPTIBLE_NVIDIA_{gpu}_GPUS": 64
+        for gpu in ("L4", "A100", "A100_80GB", "H100", "H100_MEGA", "H200", "B200")
+    },
+}
+
+
+@dataclass
+class MachineType:
+    zones: tuple[str, ...]
+    model: str
+    """Its GPU, or else its series, as quotas spell it."""
+    cpus: int
+    gpus: int = 0
+    price: float = 0.0
+    distances: dict[int, int] = field(default_factory=lambda: {1: 22, 2: 150, 3: 1500})
+    most_nics: int = 8
+    roce: bool = False
+    """These also take only Hyperdisk, and are not sold on demand."""
+
+    def charges(self, spot):
+        if not self.gpus:
+            return {"PREEMPTIBLE_CPUS" if spot else f"{self.model}_CPUS": self.cpus}
+        name = f"NVIDIA_{self.model}_GPUS"
+        if spot:
+            name = f"PREEMPTIBLE_{name}"
+        elif self.model.startswith("H100"):
+            name = f"GPU_FAMILY:NVIDIA_{self.model}"
+        return {name: self.gpus, "GPUS_ALL_REGIONS": self.gpus}
+
+
+def zones_of(*regions):
+    return tuple(f"{region}-{letter}" for region in regions for letter in ZONES[region])
+
+
+_ALL = zones_of(*ZONES)
+_CENTRAL = ("us-central1-a", "us-central1-b", "us-central1-c")
+_A3 = {2: 256, 3: 1500}
+MACHINE_TYPES = {
+    **{f"n2-standard-{n}": MachineType(_ALL, "N2", n, price=0.0486 * n) for n in (2, 8, 32)},
+    **{f"n2d-standard-{n}": MachineType(_ALL, "N2D", n, price=0.0422 * n) for n in (2, 8)},
+    **{
+        f"g2-standard-{cpus}": MachineType(_CENTRAL, "L4", cpus, gpus, gpus)
+        for cpus, gpus in {4: 1, 8: 1, 24: 2, 48: 4, 96: 8}.items()
+    },
+    **{
+        f"a2-{kind}gpu-{n}g": MachineType(_CENTRAL, model, 12 * n, n, price * n)
+        for kind, model, price in (("high", "A100", 3.67), ("ultra", "A100_80GB", 5.07))
+        for n in (1, 2, 4, 8)
+    },
+    "a3-highgpu-8g": MachineType((*_CENTRAL, "europe-west4-b"), "H100", 208, 8, 88.49, _A3, 5),
+    "a3-edgegpu-8g": MachineType(("europe-west4-a",), "H100", 208, 8, 88.49, _A3 | {1: 22}, 5),
+    "a3-megagpu-8g": MachineType(zones_of("us-east4"), "H100_MEGA", 208, 8, 93.40, _A3, 9),
+    "a3-ultragpu-8g": MachineType(
+        (*ROCE_ZONES, "us-central1-c"), "H200", 224, 8, 50.87, {2: 256}, 10, roce=True
+    ),
+    "a4-highgpu-8g": MachineType(ROCE_ZONES, "B200", 224, 8, 39.63, {2: 150, 3: 1500}, 10, True),
+}

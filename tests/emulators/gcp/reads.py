@@ -1,0 +1,94 @@
+"""Gets and lists."""
+
+from tests.emulators.gcp import facts
+from tests.emulators.gcp.wire import not_found, parse_filter, require
+
+KINDS = {
+    "instances": "instance",
+    "resourcePolicies": "group",
+    "networks": "network",
+    "subnetworks": "subnet",
+    "firewalls": "firewall",
+    "routers": "router",
+    "reservations": "reservation",
+}
+
+
+class Reads:
+    def __init__(self, account, vms):
+        self.account, self.cloud, self.vms = account, account.cloud, vms
+        self.unreachable_zones = set()
+        self.family_quotas = True
+        """Whether `regions.get` reports them, which is unconfirmed."""
+        self._cursors = {}
+
+    def get(self, call):
+        rows = self._rows(call)
+        if found := next((item for _, item in rows if item["name"] == call.name), None):
+            return found
+        raise not_found(self.account.path(call.place, call.collection, call.name))
+
+    def list(self, call):
+        size = int(call.query.get("maxResults", 500))
+        require(size <= 500, "'maxResults' must be at most 500")
+        size = min(size, self.cloud.page_size)
+        if token := call.query.get("pageToken"):
+            require(token in self._cursors, "Invalid 'pageToken'")
+            rows, start = self._cursors[token]
+        else:
+            matches = parse_filter(call.query.get("filter", ""))
+            rows, start = [row for row in self._rows(call) if matches(row[1])], 0
+        answer = self._page(call, rows[start : start + size])
+        if start + size < len(rows):
+            answer["nextPageToken"] = f"page-{len(self._cursors)}"
+            self._cursors[answer["nextPageToken"]] = rows, start + size
+        return answer
+
+    def project(self, call):
+        return {"name": self.account.project, "quotas": self._quotas(facts.GLOBAL_QUOTAS, "global")}
+
+    def region(self, call):
+        names = [n for n in facts.REGIONAL_QUOTAS if self.family_quotas or "FAMILY" not in n]
+        return {"name": call.region, "quotas": self._quotas(names, call.region)}
+
+    def _quotas(self, names, region):
+        counts = {name: self.account.quota(name, region) for name in names}
+        return [
+            {"metric": name, "limit": -1 if limit is None else limit, "usage": used}
+            for name, (limit, used) in counts.items()
+        ]
+
+    def _page(self, call, rows):
+        if call.place != "aggregated":
+            return {"items": [item for _, item in rows]} if rows else {}
+        dark = [f"zones/{zone}" for zone in sorted(self.unreachable_zones)]
+        places = {}
+        for place, item in rows:
+            if place not in dark:
+                places.setdefault(place, {call.collection: []})[call.collection].append(item)
+        zonal = call.collection not in ("resourcePolicies", "subnetworks")
+        return {"items": places} | ({"unreachables": dark} if dark and zonal else {})
+
+    def _rows(self, call):
+        """Each item, after its place."""
+        if call.collection == "machineTypes":
+            return [
+                (f"zones/{zone}", {"name": name, "zone": zone})
+                for name, machine in facts.MACHINE_TYPES.items()
+                for zone in machine.zones
+            ]
+        if call.collection == "networkProfiles":
+            return [("global", {"name": f"{zone}-vpc-roce"}) for zone in facts.ROCE_ZONES]
+        if call.collection == "operations":
+            return [(call.place, single) for single in self.vms.single_operations]
+        listed = self.account.listing(KINDS[call.collection], call.place)
+        return [(record.data["place"], self._describe(record, status)) for record, status in listed]
+
+    def _describe(self, record, status):
+        if record.kind == "instance":
+            return self.vms.describe(record, status)
+        if record.kind == "reservation":
+            reserved = record.data["json"]["specificReservation"]
+            free = self.cloud.room(record.domain, reserved["instanceProperties"]["machineType"])
+            reserved["inUseCount"] = str(int(reserved["count"]) - free)
+        return record.data["json"]
