@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import threading
     from collections.abc import Callable, Sequence
 
+    from provisioner.fabric import Fabric, Verification
     from provisioner.remote import OnOutput, Remote, Result
     from provisioner.runtimes import JobResult, RunningRuntime
 
@@ -111,6 +112,38 @@ class Cluster:
         from provisioner import runtimes
 
         return runtimes.export(self._roster, lambda: self._remote, format, **options)
+
+    def fabric(self) -> Fabric:
+        """What joins the nodes. It is read in one round trip, and nothing on them changes."""
+        from provisioner.fabric import survey
+
+        return survey(self._remote)
+
+    def env(self) -> dict[int, dict[str, str]]:
+        """Each rank's own NCCL, Gloo, UCX and libfabric settings."""
+        from provisioner.fabric import environment
+
+        return environment(self.fabric())
+
+    def verify(
+        self,
+        *,
+        min_busbw: float | None = None,
+        min_link_gbps: float | None = None,
+        nccl_tests: str | None = None,
+        on_progress: Callable[[str], None] = lambda _: None,
+    ) -> Verification:
+        """Prove the nodes, links and collectives. The arguments override the file's `verify`."""
+        from provisioner.fabric.proof import overridden, verify
+
+        spec = overridden(
+            self._spec.verify,
+            min_busbw=min_busbw,
+            min_link_gbps=min_link_gbps,
+            nccl_tests=nccl_tests,
+        )
+        require_rdma = self._spec.interconnect == "rdma"
+        return verify(self._remote, spec, on_progress=on_progress, require_rdma=require_rdma)
 
     def close(self) -> None:
         if "_remote" in vars(self):

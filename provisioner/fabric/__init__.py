@@ -19,7 +19,15 @@ if TYPE_CHECKING:
     from provisioner.fabric.topology import Fabric
     from provisioner.fabric.verification import Verification
 
-__all__ = ["Fabric", "Verification", "discover", "environment", "judge_nccl_log", "survey", "verify"]
+__all__ = [
+    "Fabric",
+    "Verification",
+    "discover",
+    "environment",
+    "judge_nccl_log",
+    "survey",
+    "verify",
+]
 
 if not TYPE_CHECKING:
     __getattr__ = lazy.exports(

@@ -18,9 +18,7 @@ def control_network(
     hosts: Mapping[int, Host], nodes: Mapping[int, NodeFacts], networks: Sequence[Network]
 ) -> Network:
     """Raises `NodeError` rather than guess."""
-    chosen = {
-        rank: end for rank, host in hosts.items() if (end := _chosen_end(host, nodes[rank]))
-    }
+    chosen = {rank: end for rank, host in hosts.items() if (end := _chosen_end(host, nodes[rank]))}
     if len(nodes) == 1:
         ((rank, node),) = nodes.items()
         networks = [Network(str(end.subnet), {rank: end}) for end in ip_ends(rank, node)]

@@ -144,7 +144,14 @@ def _nics(addresses: str, routes: str, speeds: str) -> tuple[Nic, ...]:
     try:
         routes_of = _routes(json.loads(routes or "[]"))
         nics = [_nic(entry, gbps, routes_of) for entry in json.loads(addresses) if entry]
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise NodeError(f"the output of `ip -j` is not what iproute2 prints: {error!r}") from error
     return tuple(sorted(nics, key=lambda nic: _natural(nic.name)))
 

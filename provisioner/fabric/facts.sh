@@ -15,7 +15,7 @@ echo "ssh_connection=$SSH_CONNECTION"
 echo "library_path=$LD_LIBRARY_PATH"
 
 section tools
-for tool in nvidia-smi dcgmi ping iperf3 ib_write_bw ib_send_bw mpirun; do
+for tool in nvidia-smi dcgmi ping iperf3 ib_write_bw ib_send_bw; do
     command -v "$tool" >/dev/null && echo "$tool"
 done
 

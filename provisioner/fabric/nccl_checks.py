@@ -54,7 +54,7 @@ def judge_nccl_log(
         floor = users_floor(min_busbw) or _fairest(published_floors(run, wiring), run)
         checks = judge(run, Expectation(ranks, hosts, interconnect == "ethernet", floor))
         name = f"run {number}" + (f", {run.collective}" if run.collective else "")
-        layers.append(Layer(name, checks, runs=(run,), floor=floor and floor.busbw))
+        layers.append(Layer(name, checks, runs=(run,), floor=floor))
     return Verification("the log", tuple(layers))
 
 

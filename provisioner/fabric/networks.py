@@ -55,6 +55,10 @@ class Link:
     def ranks(self) -> tuple[int, int]:
         return self.a.rank, self.b.rank
 
+    @property
+    def directions(self) -> tuple[tuple[End, End], ...]:
+        return (self.a, self.b), (self.b, self.a)
+
     def __str__(self) -> str:
         return f"{self.a} <-> {self.b}"
 
@@ -69,6 +73,11 @@ class Network:
 
     name: str
     ends: Mapping[int, End]
+    rail: int | None = None
+
+    @property
+    def carries_ip(self) -> bool:
+        return all(end.address for end in self.ends.values())
 
     @property
     def gbps(self) -> float:
@@ -188,4 +197,4 @@ def _rails(name: str, ends: Iterable[End]) -> list[Network]:
     joined = [rail for rail in rails.values() if len(rail) > 1]
     if len(joined) == 1:
         return [Network(name, joined[0])]
-    return [Network(f"{name} rail {index}", rail) for index, rail in enumerate(joined)]
+    return [Network(f"{name} rail {index}", rail, index) for index, rail in enumerate(joined)]

@@ -105,7 +105,9 @@ class Fabric:
         return {
             "topology": self.topology,
             "interconnect": self.interconnect,
-            "links": [{"a": vars(link.a), "b": vars(link.b)} for link in links[:_MOST_LINKS_LISTED]],
+            "links": [
+                {"a": vars(link.a), "b": vars(link.b)} for link in links[:_MOST_LINKS_LISTED]
+            ],
             "links_complete": len(links) <= _MOST_LINKS_LISTED,
             "networks": [_network_json(network) for network in self.networks],
             "shared_network": self.shared and _network_json(self.shared),
@@ -127,7 +129,7 @@ class Fabric:
         kind = max(rdma, key=lambda kind: _capacity(rdma[kind]))
         if rdma[kind]:
             return kind, rdma[kind]
-        others = [network for network in self._ip_networks if not self._is_control(network)]
+        others = [network for network in self._ip_networks if not self.is_shared(network)]
         if others and (gpu_direct := self._gpu_direct_tcp()):
             return gpu_direct, others
         least = self.shared.gbps if self.shared else 0
@@ -149,13 +151,13 @@ class Fabric:
         signs = [promised.interconnect] if promised else node.plugins
         return "tcpxo" if "tcpxo" in signs else "tcpx" if "tcpx" in signs else None
 
-    def _is_control(self, network: Network) -> bool:
+    def is_shared(self, network: Network) -> bool:
         return self.shared is not None and all(
             end.address == self.shared.ends[rank].address for rank, end in network.ends.items()
         )
 
     def _leads_outside(self, network: Network) -> bool:
-        return self._is_control(network) and any(
+        return self.is_shared(network) and any(
             route.destination.prefixlen == 0 for route in self._routes(network)
         )
 

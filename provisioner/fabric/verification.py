@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from provisioner.fabric.nccl_log import Run
+    from provisioner.fabric.references import Floor
     from provisioner.fabric.topology import Fabric
 
 Verdict = Literal["pass", "fail", "undecided"]
@@ -23,9 +24,12 @@ class Suspect:
     ranks: tuple[int, ...]
     reason: str
 
+    @property
+    def subject(self) -> str:
+        return f"{'node' if len(self.ranks) == 1 else 'link'} {'-'.join(map(str, self.ranks))}"
+
     def __str__(self) -> str:
-        kind = "node" if len(self.ranks) == 1 else "link"
-        return f"{kind} {'-'.join(map(str, self.ranks))}: {self.reason}"
+        return f"{self.subject}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ class Measurement:
 
     source: int
     target: int
-    network: str
+    port: str
+    """The sender's device or interface."""
     tool: str
     gbps: float
     slow: bool
@@ -63,7 +68,7 @@ class Layer:
     checks: tuple[Check, ...]
     measurements: tuple[Measurement, ...] = ()
     runs: tuple[Run, ...] = ()
-    floor: float | None = None
+    floor: Floor | None = None
     """The bus bandwidth that its runs were held to."""
 
     @property
@@ -125,6 +130,12 @@ class Verification:
                 if len(check.suspects) > _SHOWN:
                     lines.append(f"    and {len(check.suspects) - _SHOWN} more")
         return "\n".join(lines)
+
+    def to_html(self) -> str:
+        """A page of evidence that needs no other file and no network."""
+        from provisioner.fabric.report import page
+
+        return page(self)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,173 @@
+"""The third layer of the proof: nccl-tests across the fleet, and a search if that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from provisioner.errors import NodeError
+from provisioner.fabric.floors import floor_for
+from provisioner.fabric.gpu_checks import gpu_ranks
+from provisioner.fabric.nccl_checks import Expectation, judge, users_floor
+from provisioner.fabric.nccl_log import Run, parse_nccl_log
+from provisioner.fabric.pairs import Pair, first_pairs, in_rounds, suspects_of, with_retests
+from provisioner.fabric.references import Floor
+from provisioner.fabric.session import Session, side_by_side
+from provisioner.fabric.settings import environment
+from provisioner.fabric.topology import Fabric
+from provisioner.fabric.verification import (
+    Check,
+    Layer,
+    Measurement,
+    Status,
+    Suspect,
+    counted,
+    named,
+)
+from provisioner.remote import Command, Result
+from provisioner.remote.mpi import MpiNode, mpirun
+
+_LAYER = "collectives"
+_TIMEOUT = 900
+_FIND = """
+cd
+[ $# -gt 0 ] || set -- $(printf %s "$PATH" | tr : ' ') nccl-tests/build /opt/nccl-tests/build \\
+  /opt/nccl-tests /opt/nccl_tests/build /usr/local/gib/bin /usr/local/cuda/efa/test-cuda-*
+for folder; do
+  for program in "$folder/all_reduce_perf_mpi" "$folder/all_reduce_perf"; do
+    [ -x "$program" ] && exec readlink -f -- "$program"
+  done
+done
+exit 1
+"""
+_PROGRAM = "PROVISIONER_NCCL_TEST"  # its path can differ between nodes
+
+
+def check_collectives(session: Session, measurements: Sequence[Measurement]) -> Layer:
+    fabric = session.fabric
+    ranks = gpu_ranks(fabric)
+    if not ranks:
+        return _only("skipped", "these are CPU hosts")
+    if blind := [rank for rank in ranks if not fabric.nodes[rank].gpus]:
+        return _only("undecided", f"no GPU is usable on {named(blind)}: install NVIDIA's driver")
+    if sum(len(fabric.nodes[rank].gpus) for rank in ranks) == 1:
+        return _only("skipped", "there is one GPU")
+    programs = _find_programs(session, ranks)
+    if lacking := [rank for rank in ranks if rank not in programs]:
+        advice = "build nccl-tests with MPI=1, and give its folder as verify.nccl_tests"
+        return _only("undecided", f"no all_reduce_perf on {named(lacking)}: {advice}")
+    tester = _Tester(session, programs, measurements)
+    session.report(f"Running nccl-tests on {counted(len(ranks), 'node')}")
+    layer = tester.run(ranks)
+    # Separate runs mean a build without MPI, which is no node's fault.
+    if layer.failed and len(ranks) > 1 and len(layer.runs) <= 1:
+        return replace(layer, checks=(*layer.checks, tester.search(ranks)))
+    return layer
+
+
+def _only(status: Status, detail: str) -> Layer:
+    return Layer(_LAYER, (Check("nccl-tests", status, detail),))
+
+
+def _find_programs(session: Session, ranks: Sequence[int]) -> dict[int, str]:
+    folder = session.spec.nccl_tests
+    command = Command.shell(_FIND, *([folder.removeprefix("~/")] if folder else []), timeout=60)
+    results = session.run(dict.fromkeys(ranks, command))
+    return {rank: result.stdout.strip() for rank, result in results.items() if result.ok}
+
+
+@dataclass(frozen=True)
+class _Tester:
+    session: Session
+    programs: Mapping[int, str]
+    measurements: Sequence[Measurement]
+
+    def run(self, ranks: Sequence[int]) -> Layer:
+        fabric = self.session.fabric.subset(ranks)
+        try:
+            result = self._launch(fabric)
+        except NodeError as error:
+            return _only("undecided", str(error))
+        runs = tuple(parse_nccl_log(result.stdout + result.stderr))
+        gpus = sum(len(node.gpus) for node in fabric.nodes.values())
+        if not runs:
+            return _only("fail" if result.outcome == "timeout" else "undecided", result.problem)
+        if len(runs) > 1:
+            split = f"{len(runs)} separate runs came back where one of {gpus} ranks was expected"
+            return Layer(
+                _LAYER, (Check("spread", "fail", f"{split}: build with MPI=1"),), runs=runs
+            )
+        floor = self._floor(fabric, runs[0])
+        sockets = fabric.interconnect == "ethernet"
+        checks = judge(runs[0], Expectation(gpus, _hosts(fabric), sockets, floor))
+        if runs[0].complete and not result.ok:
+            checks += (Check("exit", "fail", result.problem),)
+        return Layer(_LAYER, checks, runs=runs, floor=floor)
+
+    def search(self, ranks: Sequence[int]) -> Check:
+        """Each node alone, and then pairs of those that are fine alone."""
+        self.session.report("Running nccl-tests on each node alone")
+        several = [rank for rank in ranks if len(self.session.fabric.nodes[rank].gpus) > 1]
+        alone = side_by_side(lambda rank: _faults(self.run([rank])), several)
+        bad = {rank: fault for rank, fault in zip(several, alone, strict=True) if fault}
+        suspects = [Suspect((rank,), f"it fails alone: {fault}") for rank, fault in bad.items()]
+        if len(rest := [rank for rank in ranks if rank not in bad]) > 1:
+            suspects += self._search_pairs(rest)
+        if suspects:
+            return Check.of("search", suspects, otherwise="")
+        return Check("search", "undecided", "every node and pair that was tried passes by itself")
+
+    def _search_pairs(self, ranks: Sequence[int]) -> list[Suspect]:
+        faults: dict[Pair, str] = {}
+
+        def test(pairs: list[Pair]) -> dict[Pair, bool]:
+            self.session.report(f"Running nccl-tests on {counted(len(pairs), 'pair')}")
+            for batch in in_rounds(pairs, lambda pair: pair):
+                faults.update(zip(batch, map(_faults, side_by_side(self.run, batch)), strict=True))
+            return {pair: not faults[pair] for pair in pairs}
+
+        fabric = self.session.fabric.subset(ranks)
+        if fabric.topology == "switched":
+            passed = with_retests(test(first_pairs(ranks, thorough=False)), ranks, test)
+        else:
+            passed = test(sorted({link.ranks for link in fabric.links()}))
+        return suspects_of(passed, faults.__getitem__)
+
+    def _launch(self, fabric: Fabric) -> Result:
+        remote, settings = self.session.remote, environment(fabric)
+        nodes = [
+            MpiNode(
+                fabric.hosts[rank],
+                str(fabric.control[rank].address),
+                slots=len(fabric.nodes[rank].gpus),
+                env=settings[rank]
+                | remote.roster.env
+                | {"NCCL_DEBUG": "INFO", _PROGRAM: self.programs[rank]},
+            )
+            for rank in (fabric.ring_order() if fabric.topology == "ring" else fabric.nodes)
+        ]
+        sweep = f"-b 1K -e {_largest_message_mb(fabric)}M -f 2 -g 1 -c 1"
+        argv = ["sh", "-c", f'exec "${_PROGRAM}" {sweep}']
+        return mpirun(remote, nodes, argv, timeout=_TIMEOUT, cancel=self.session.cancel)
+
+    def _floor(self, fabric: Fabric, run: Run) -> Floor | None:
+        # The user's figure is for the fleet, so a node that is tried alone is not held to it.
+        is_alone = len(fabric.nodes) == 1 < len(self.programs)
+        if not is_alone and (floor := users_floor(self.session.spec.min_busbw)):
+            return floor
+        return floor_for(fabric, run, self.measurements)
+
+
+def _faults(layer: Layer) -> str:
+    return "; ".join(check.detail for check in layer.checks if check.status == "fail")
+
+
+def _hosts(fabric: Fabric) -> int:
+    """As nccl-tests counts them: by name, up to the first dot."""
+    return len({node.hostname.partition(".")[0] for node in fabric.nodes.values()})
+
+
+def _largest_message_mb(fabric: Fabric) -> int:
+    """nccl-tests keeps three buffers of this size on each GPU."""
+    memory = min(gpu.memory_mb or 32768 for node in fabric.nodes.values() for gpu in node.gpus)
+    return min(8192, 1 << max(memory // 8, 1).bit_length() - 1)

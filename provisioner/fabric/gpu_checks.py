@@ -1,0 +1,127 @@
+"""The first layer of the proof, for GPUs: are they all there, and healthy?"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from provisioner.fabric.facts import leading_number
+from provisioner.fabric.session import Session, last_words
+from provisioner.fabric.topology import Fabric
+from provisioner.fabric.verification import Check, Suspect, counted, named
+from provisioner.remote import Command
+
+_HEALTH_FIELDS = (
+    "index",
+    "ecc.errors.uncorrected.volatile.total",
+    "retired_pages.pending",
+    "clocks_throttle_reasons.hw_slowdown",
+)
+_HEALTH = Command(
+    ["nvidia-smi", f"--query-gpu={','.join(_HEALTH_FIELDS)}", "--format=csv,noheader,nounits"],
+    timeout=60,
+)
+_DIAGNOSE = Command(["dcgmi", "diag", "-r", "1"], timeout=600)
+_DIAGNOSIS = re.compile(r"^\|\s*([^|]+?)\s*\|\s*(Pass|Fail)\b", re.MULTILINE)
+_BROKEN = re.compile(r"requires reset|unknown error|ERR!|is lost", re.IGNORECASE)
+
+
+def gpu_ranks(fabric: Fabric) -> list[int]:
+    """The nodes that have GPUs, or ought to."""
+    return [
+        rank
+        for rank, node in fabric.nodes.items()
+        if node.gpus or node.has_gpu_hardware or _promised_gpus(fabric, rank)
+    ]
+
+
+def check_gpus(session: Session) -> Iterator[Check]:
+    ranks = gpu_ranks(session.fabric)
+    if not ranks:
+        yield Check("GPUs", "skipped", "these are CPU hosts")
+        return
+    yield _count(session, ranks)
+    if working := [rank for rank in ranks if session.fabric.nodes[rank].gpus]:
+        yield _health(session, working)
+        yield _diagnostics(session, working)
+
+
+def _promised_gpus(fabric: Fabric, rank: int) -> int:
+    promised = fabric.hosts[rank].promised
+    return promised.gpu.count if promised and promised.gpu else 0
+
+
+def _count(session: Session, ranks: list[int]) -> Check:
+    fabric = session.fabric
+    blind = session.lacking("nvidia-smi", ranks)
+    suspects = [
+        Suspect((rank,), fault)
+        for rank in ranks
+        if rank not in blind and (fault := _count_fault(fabric, rank))
+    ]
+    if blind and not suspects:
+        return Check(
+            "GPUs", "undecided", f"no nvidia-smi on {named(blind)}: install NVIDIA's driver"
+        )
+    gpus = [gpu for node in fabric.nodes.values() for gpu in node.gpus]
+    names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
+    return Check.of("GPUs", suspects, otherwise=f"{len(gpus)} in all: {names}")
+
+
+def _count_fault(fabric: Fabric, rank: int) -> str | None:
+    node, promised = fabric.nodes[rank], _promised_gpus(fabric, rank)
+    if node.gpu_error:
+        return f"nvidia-smi fails: {node.gpu_error.splitlines()[0]}"
+    if len(node.gpus) < promised:
+        return f"the offer promises {counted(promised, 'GPU')} and the node shows {len(node.gpus)}"
+    return None if node.gpus else "it has GPU hardware, and nvidia-smi shows none"
+
+
+def _health(session: Session, ranks: list[int]) -> Check:
+    results = session.run(dict.fromkeys(ranks, _HEALTH))
+    suspects = [
+        Suspect((rank,), "; ".join(faults))
+        for rank, result in results.items()
+        if (faults := list(health_faults(result.stdout)))
+    ]
+    silent = [result for result in results.values() if not (result.ok and result.stdout.strip())]
+    if silent and not suspects:
+        where = named(result.rank for result in silent)
+        return Check("GPU health", "undecided", f"nvidia-smi on {where}: {last_words(silent[0])}")
+    return Check.of("GPU health", suspects, otherwise="no memory errors, no hardware slowdown")
+
+
+def health_faults(table: str) -> Iterator[str]:
+    for line in table.splitlines():
+        cells = [cell.strip() for cell in line.split(",")]
+        if _BROKEN.search(line):
+            yield f"nvidia-smi reports {line.strip()!r}"
+        elif len(cells) == len(_HEALTH_FIELDS):
+            index, errors, retiring, slowdown = cells
+            if count := int(leading_number(errors) or 0):
+                yield f"GPU {index} has {counted(count, 'uncorrected memory error')}"
+            if retiring == "Yes":
+                yield f"GPU {index} has bad memory pages that await a reset"
+            if slowdown == "Active":
+                yield f"GPU {index} is slowed down by heat or a power fault"
+
+
+def _diagnostics(session: Session, ranks: list[int]) -> Check:
+    equipped = sorted(set(ranks) - set(session.lacking("dcgmi", ranks)))
+    if not equipped:
+        return Check("DCGM", "skipped", "dcgmi is not installed")
+    session.report(f"Running dcgmi diag on {counted(len(equipped), 'node')}")
+    suspects, silent = [], []
+    for rank, result in session.run(dict.fromkeys(equipped, _DIAGNOSE)).items():
+        outcomes = _DIAGNOSIS.findall(result.stdout)
+        if failed := [test for test, outcome in outcomes if outcome == "Fail"]:
+            suspects.append(
+                Suspect((rank,), f"dcgmi diag fails: {', '.join(dict.fromkeys(failed))}")
+            )
+        elif not (result.ok and outcomes):
+            silent.append(result)
+    if silent and not suspects:
+        where = named(result.rank for result in silent)
+        advice = "start the nvidia-dcgm service"
+        return Check("DCGM", "undecided", f"on {where}, {advice}: {last_words(silent[0])}")
+    return Check.of("DCGM", suspects, otherwise=f"dcgmi diag passes on {named(equipped)}")

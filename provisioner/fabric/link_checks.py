@@ -1,0 +1,128 @@
+"""The second layer of the proof: does every link carry full-size packets, at full speed?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from statistics import median_high
+
+from provisioner.fabric import link_tools
+from provisioner.fabric.bandwidth import check_bandwidth
+from provisioner.fabric.discovery import read_nodes
+from provisioner.fabric.link_trials import Trial
+from provisioner.fabric.networks import End, Link, Network
+from provisioner.fabric.pairs import in_rounds
+from provisioner.fabric.session import Session, side_by_side
+from provisioner.fabric.topology import Fabric
+from provisioner.fabric.verification import Check, Layer, Suspect, counted, named
+
+Probe = Callable[[Session, End, End], str | None]
+
+_SYMBOL_ERRORS_ALLOWED = 10  # the standard allows a bit error in 10^12, and each test sends that
+
+
+def check_links(session: Session) -> Layer:
+    if len(session.fabric.nodes) == 1:
+        return Layer("links", (Check("bandwidth", "skipped", "there is one node"),))
+    layer = Layer("links", (_check_mtu(session.fabric), _check_reach(session)))
+    if layer.failed:
+        return layer
+    bandwidth, measurements = check_bandwidth(session)
+    checks = (*layer.checks, bandwidth, _check_counters(session))
+    return Layer("links", checks, measurements)
+
+
+def _check_mtu(fabric: Fabric) -> Check:
+    networks = _addressed(fabric.networks)
+    if not networks:
+        return Check("MTU", "skipped", "the fabric does not carry IP")
+    suspects = [suspect for network in networks for suspect in _mismatches(network)]
+    sizes = sorted({end.mtu or 0 for network in networks for end in network.ends.values()})
+    return Check.of("MTU", suspects, otherwise=f"{', '.join(map(str, sizes))} at both ends")
+
+
+def _mismatches(network: Network) -> Iterator[Suspect]:
+    """Each end that differs from most, as its link to one that does not."""
+    ends = network.ends.values()
+    usual = median_high(end.mtu or 0 for end in ends)
+    peer = next(end for end in ends if (end.mtu or 0) == usual)
+    for end in ends:
+        if end.mtu != peer.mtu:
+            link = network.link(end.rank, peer.rank)
+            yield Suspect(link.ranks, f"{link}: MTU {link.a.mtu} against {link.b.mtu}")
+
+
+def _check_reach(session: Session) -> Check:
+    """The shared network counts too: NCCL starts up over it."""
+    if not session.lacking("ping"):
+        probe = link_tools.ping
+    elif not session.lacking("iperf3"):
+        probe = link_tools.datagrams
+    else:
+        where = named(session.lacking("ping"))
+        return Check("reach", "undecided", f"no ping on {where}: install iputils-ping")
+    fabric = session.fabric
+    session.report("Sending full-size packets over each link")
+    fast = _addressed(fabric.networks)
+    trial = _Reach(session, probe)
+    suspects = trial.find_suspects(fast)
+    if fabric.shared and not any(map(fabric.is_shared, fast)):
+        suspects += trial.find_suspects([fabric.shared])
+    crossed = counted(len(trial.faults), "link")
+    return Check.of("reach", suspects, otherwise=f"full-size packets cross {crossed}")
+
+
+class _Reach(Trial):
+    def __init__(self, session: Session, probe: Probe) -> None:
+        self._session = session
+        self._probe = probe
+        self.faults: dict[Link, str | None] = {}
+
+    def test(self, links: Sequence[Link]) -> None:
+        open_links = [link for link in links if self.faults.get(link, "untested")]
+        for batch in in_rounds(open_links, lambda link: link.ranks):
+            self.faults |= zip(batch, side_by_side(self._test, batch), strict=True)
+
+    def fault(self, link: Link) -> str | None:
+        return self.faults[link]
+
+    @cached_property
+    def _cables(self) -> set[Link]:
+        fabric = self._session.fabric
+        if fabric.topology == "switched":
+            return set()
+        # Where ports share a subnet, the kernel may rightly send by any of them.
+        return {link for net in fabric.networks if net.rail is None for link in net.links()}
+
+    def _test(self, link: Link) -> str | None:
+        if link in self._cables:
+            for source, target in link.directions:
+                if detour := link_tools.wrong_way(self._session, source, target):
+                    return detour
+        return self._probe(self._session, link.a, link.b)
+
+
+def _check_counters(session: Session) -> Check:
+    """A bad cable can reach full speed for two seconds, but not without errors."""
+    if not session.fabric.has_rdma:
+        return Check("port errors", "skipped", "there are no RDMA ports")
+    after, problems = read_nodes(session.remote, session.cancel)
+    suspects = [Suspect((rank,), problem) for rank, problem in problems.items()]
+    for rank, node in after.items():
+        used = {end.rdma_name for end in session.fabric.ends(rank)}
+        before = {port.name: port.error_counts for port in session.fabric.nodes[rank].rdma_ports}
+        risen = [
+            f"{counter} of {port.name} rose by {rise}"
+            for port in node.rdma_ports
+            if port.name in used
+            for counter, count in port.error_counts.items()
+            if (rise := count - before[port.name].get(counter, count))
+            > (0 if counter == "link_downed" else _SYMBOL_ERRORS_ALLOWED)
+        ]
+        if risen:
+            suspects.append(Suspect((rank,), f"during the tests, {', '.join(risen)}"))
+    return Check.of("port errors", suspects, otherwise="no error counter rose")
+
+
+def _addressed(networks: Sequence[Network]) -> list[Network]:
+    return [network for network in networks if network.carries_ip]

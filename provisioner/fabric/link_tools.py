@@ -1,0 +1,155 @@
+"""One test of one link, in one direction, with ping, iperf3 or perftest."""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provisioner.fabric.networks import End
+from provisioner.fabric.session import Session, last_words
+from provisioner.remote import Command, Result
+
+_TIMEOUT = 60
+_HEADERS = 28  # IPv4, and then ICMP or UDP
+_PORTS = range(20000, 30000)  # above Ray's workers, below the kernel's own picks
+_PERFTEST_ROW = re.compile(r"^\s*\d+\s+\d+\s+[\d.]+\s+(\d{1,9}\.\d+)\s+[\d.]+\s*$", re.MULTILINE)
+
+# The server starts at the same moment, so the client knocks until it is there. Some versions of
+# iperf3 exit 0 on an error, which would leave the server waiting.
+_CLIENT = """
+for _ in $(seq 300); do
+  out=$("$@" 2>&1); code=$?
+  case $out in *"Connection refused"* | *"Couldn't connect"*) sleep 0.1 ;; *) break ;; esac
+done
+printf '%s\\n' "$out"
+case $out in *'"error":'*) exit 1 ;; *) exit $code ;; esac
+"""
+# With -w, ping goes on until -c answers have come. $1 is a size, and the rest is ping's own.
+_PING = """
+size=$1; shift
+ping -n -q -c 1 -i 0.2 -w 5 "$@" >/dev/null || exit 3
+ping -n -q -c 1 -i 0.2 -w 5 -M do -s "$size" "$@" >/dev/null 2>&1 || exit 4
+"""
+_NO_ANSWER, _TOO_BIG = 3, 4
+_ROUTE = 'PATH=$PATH:/usr/sbin:/sbin; ip route get "$1" from "$2"'
+
+
+@dataclass(frozen=True)
+class Reading:
+    gbps: float = 0
+    error: str | None = None
+
+
+def wrong_way(session: Session, source: End, target: End) -> str | None:
+    """A host answers for a cable's address on any interface, so an answer alone proves nothing."""
+    command = Command.shell(_ROUTE, str(target.address), str(source.address), timeout=_TIMEOUT)
+    route = session.run({source.rank: command})[source.rank]
+    device = re.search(r"\bdev (\S+)", route.stdout)
+    if device and device[1] != source.interface:
+        return f"rank {source.rank} routes {target.address} over {device[1]}, not over the cable"
+    return None
+
+
+def ping(session: Session, source: End, target: End) -> str | None:
+    """What keeps a packet of the full MTU from getting through, if anything does."""
+    mtu = _mtu(source, target)
+    words = (str(mtu - _HEADERS), "-I", str(source.address), str(target.address))
+    result = session.run({source.rank: Command.shell(_PING, *words, timeout=_TIMEOUT)})[source.rank]
+    if result.exit_code == _TOO_BIG:
+        return _too_big(mtu)
+    if result.exit_code == _NO_ANSWER:
+        return f"{target.address} does not answer {result.stderr.strip()}".strip()
+    return None if result.ok else last_words(result)
+
+
+def datagrams(session: Session, source: End, target: End) -> str | None:
+    """The same without ping. TCP would hide a small MTU, so these are UDP and unfragmentable."""
+    mtu = _mtu(source, target)
+    options = ("-u", "-l", str(mtu - _HEADERS), "--dont-fragment", "-b", "10M", "-k", "50")
+    served, error = _iperf3(session, source, target, options)
+    if error:
+        return f"{target.address} cannot be reached: {error}"
+    return None if _received_gbps(served.stdout) else _too_big(mtu)
+
+
+def iperf3(session: Session, source: End, target: End) -> Reading:
+    """The receiver's figure: the sender counts what is still in its own queues."""
+    served, error = _iperf3(session, source, target, ("-t", "1", "-P", "4"))
+    if error:
+        return Reading(error=f"iperf3: {error}")
+    gbps = _received_gbps(served.stdout)
+    return Reading(gbps) if gbps else Reading(error="iperf3: nothing arrived")
+
+
+def perftest_tool(session: Session) -> str:
+    """Not every EFA card can do RDMA writes, and all can send."""
+    return "ib_send_bw" if session.fabric.interconnect == "efa" else "ib_write_bw"
+
+
+def perftest(session: Session, source: End, target: End) -> Reading:
+    tool = perftest_tool(session)
+    shape = ("-c", "SRD", "-s", "8192") if tool == "ib_send_bw" else ("-s", "1048576", "-q", "2")
+    common = (tool, *shape, "-p", str(random.choice(_PORTS)), "-D", "2", "-F", "--report_gbits")
+
+    def on(end: End) -> list[str]:
+        gid = () if end.gid_index is None else ("-x", str(end.gid_index))
+        return [*common, "-d", str(end.device), "-i", str(end.port), *gid]
+
+    # The two meet over the shared network, so an InfiniBand port needs no address.
+    meeting_place = str(session.fabric.control[target.rank].address)
+    results = _duet(session, source, [*on(source), meeting_place], target, on(target))
+    if failed := _failed(results):
+        return Reading(error=f"{tool}: {last_words(failed)}")
+    rates = _PERFTEST_ROW.findall(results[source.rank].stdout)
+    return Reading(float(rates[-1])) if rates else Reading(error=f"{tool} printed no result")
+
+
+def _iperf3(
+    session: Session, source: End, target: End, options: Sequence[str]
+) -> tuple[Result, str | None]:
+    """How the server ended, and what went wrong on either side."""
+    common = ("iperf3", "--json", "-p", str(random.choice(_PORTS)))
+    server = [*common, "-s", "-1", "-B", str(target.address)]
+    client = [*common, "-c", str(target.address), "-B", str(source.address), *options]
+    results = _duet(session, source, [*client, "--connect-timeout", "5000"], target, server)
+    if not (failed := _failed(results)):
+        return results[target.rank], None
+    said = re.search(r'"error":\s*"(.*)"', failed.stdout)
+    return results[target.rank], said[1] if said else last_words(failed)
+
+
+def _duet(
+    session: Session, source: End, client: Sequence[str], target: End, server: Sequence[str]
+) -> dict[int, Result]:
+    """Run both. If one fails the other is ended, so no server is left listening."""
+    commands = {
+        target.rank: Command(server, timeout=_TIMEOUT),
+        source.rank: Command.shell(_CLIENT, *client, timeout=_TIMEOUT),
+    }
+    return session.run(commands, fail_fast=True)
+
+
+def _failed(results: dict[int, Result]) -> Result | None:
+    return next((r for r in results.values() if not r.ok and r.outcome != "stopped"), None)
+
+
+def _received_gbps(report: str) -> float:
+    """From an iperf3 server's JSON. Its intervals mean the same for TCP and UDP, in any version."""
+    try:
+        document, _ = json.JSONDecoder().raw_decode(report, report.index("{"))
+        intervals = [interval["sum"] for interval in document["intervals"]]
+        bits = 8 * sum(float(interval["bytes"]) for interval in intervals)
+        return bits / sum(float(interval["seconds"]) for interval in intervals) / 1e9
+    except (ValueError, KeyError, TypeError, ZeroDivisionError):
+        return 0
+
+
+def _mtu(source: End, target: End) -> int:
+    return min(source.mtu or 1500, target.mtu or 1500, 65535)
+
+
+def _too_big(mtu: int) -> str:
+    return f"packets of {mtu} bytes, the MTU of both ends, are lost on the way"

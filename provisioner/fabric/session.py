@@ -1,0 +1,50 @@
+"""What every layer of one proof works with."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from provisioner.fabric.topology import Fabric
+from provisioner.remote import Command, Remote, Result
+from provisioner.spec import VerifySpec
+from provisioner.threads import concurrently
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Session:
+    remote: Remote
+    fabric: Fabric
+    spec: VerifySpec
+    report: Callable[[str], None]
+    cancel: threading.Event | None = None
+
+    def run(self, commands: Mapping[int, Command], *, fail_fast: bool = False) -> dict[int, Result]:
+        return self.remote.run(commands, fail_fast=fail_fast, cancel=self.cancel)
+
+    def lacking(self, tool: str, ranks: Iterable[int] | None = None) -> list[int]:
+        """Those of the ranks, by default all, that do not have the tool."""
+        nodes = self.fabric.nodes
+        return [
+            rank for rank in (nodes if ranks is None else ranks) if tool not in nodes[rank].tools
+        ]
+
+
+def side_by_side(test: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """The result for each item. Each test is bounded by the timeouts of its own commands."""
+    # A timeout, however long, lets Ctrl-C return at once, and closing `Remote` ends the commands.
+    futures = concurrently(test, items, limit=_AT_ONCE, timeout=threading.TIMEOUT_MAX / 2)
+    return [future.result() for future in futures]
+
+
+def last_words(result: Result) -> str:
+    """Why a command failed, in one line."""
+    lines = (result.stderr.strip() or result.stdout.strip()).splitlines()
+    return result.reason or (" ".join(lines[-1].split()) if lines else result.summary)
