@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.support import guard
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+FAST_DISK = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 _CREDENTIAL_PREFIXES = ("AWS_", "NEBIUS_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "SLURM_", "XDG_")
 
 for name in list(os.environ):
@@ -27,6 +29,13 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(user))
     monkeypatch.setenv("PROVISIONER_HOME", str(home))
     return home
+
+
+@pytest.fixture
+def fast_disk():
+    """A scratch folder in memory where there is one, for tests that commit many thousand times."""
+    with tempfile.TemporaryDirectory(dir=FAST_DISK) as folder:
+        yield Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -111,10 +111,8 @@ def view(job: Job) -> Fleet:
 
 
 @contextmanager
-def locked(
-    context: Context, name: str, purpose: str, caller: Caller, patience: float = LOCK_PATIENCE
-) -> Iterator[Job]:
-    with context.store.lock(name, purpose, patience=patience) as writer:
+def locked(context: Context, name: str, purpose: str, caller: Caller) -> Iterator[Job]:
+    with context.store.lock(name, purpose, patience=LOCK_PATIENCE) as writer:
         ledger = writer.load()
         if ledger is None:
             raise _unknown(context, name)

@@ -11,7 +11,7 @@ from provisioner.engine.purchase import suits
 from provisioner.engine.teardown import doom_unused, may_bill, tear_down
 from provisioner.errors import BackendError, CleanupError, NotPlacedError
 from provisioner.events import AttemptEnded, AttemptStarted
-from provisioner.models import Failure, Offer, PlacementGroup
+from provisioner.models import Failure, Offer, PlacementGroup, Scope
 from provisioner.planning import candidates, failures
 from provisioner.planning.changes import Change
 from provisioner.planning.ranking import place_of
@@ -20,6 +20,7 @@ from provisioner.results import Candidate
 from provisioner.waiting import poll
 
 Refusal = tuple[Offer, Failure]
+_EXTRA_TEARDOWNS = 3
 _RETRY_EVENTS = {"capacity": "no-capacity", "quota": "no-capacity", "error": "error"}
 
 
@@ -153,12 +154,11 @@ class Placement:
             entry
             for entry in before
             if entry.resource.scope == first.offer.scope
-            and (entry.doomed or not self._could_use(entry, [first]))
+            and not _is_group_for(job, entry, first.offer)
         ]
         if failure.kind in ("quota", "address_quota") and in_the_way:
             # It may be our own leftovers that fill the quota, which then says nothing of others.
-            roll_back(job)
-            if all(job.ledger.get(entry.key) for entry in in_the_way):
+            if not self._wait_out_leftovers(first.offer.scope):
                 del self._remaining[0]
             return
         if failure.kind == "address_quota" and self._ask_for_fewer_addresses():
@@ -171,10 +171,13 @@ class Placement:
             ]
         roll_back(job, lambda group: any(suits(job, group, c.offer) for c in self._remaining))
 
-    def _could_use(self, entry: Entry, options: Sequence[Candidate]) -> bool:
-        return isinstance(entry, GroupEntry) and any(
-            suits(self._job, entry.resource, candidate.offer) for candidate in options
-        )
+    def _wait_out_leftovers(self, scope: Scope) -> bool:
+        for _ in range(_EXTRA_TEARDOWNS):
+            roll_back(self._job)
+            if all(entry.resource.scope != scope for entry in self._job.ledger.doomed()):
+                return True
+            self._job.check_cancel()
+        return False
 
     def _ask_for_fewer_addresses(self) -> bool:
         spec, first = self._job.record.spec, self._remaining[0]
@@ -190,6 +193,10 @@ class Placement:
             for c in self._remaining
         ]
         return True
+
+
+def _is_group_for(job: Job, entry: Entry, offer: Offer) -> bool:
+    return isinstance(entry, GroupEntry) and not entry.doomed and suits(job, entry.resource, offer)
 
 
 def _attempt(job: Job, launch: Launch) -> list[Refusal]:

@@ -122,7 +122,7 @@ class Watch:
     def _tend(self, name: str, caller: Caller) -> None:
         if not self._needs_work(commands.read(self._context, name), caller):
             return
-        with commands.locked(self._context, name, "watch", caller, patience=0) as job:
+        with commands.locked(self._context, name, "watch", caller) as job:
             if limit := self._limit(job.ledger):
                 job.say(f"it has reached its {limit}, and is being deleted")
                 end(job)

@@ -8,6 +8,7 @@ from provisioner.errors import InputError
 from provisioner.planning.matching import unmet
 from provisioner.records import FleetRecord, Goal, NodeEntry
 from provisioner.spec import FleetSpec
+from provisioner.spec.lifecycle import MAX_NODES
 
 # What a machine is born with. The other keys either filter offers or need no new machines.
 _BORN_WITH = ("placement", "image", "setup", "ssh_keys", "ssh_cidrs", "public_ips", "tags")
@@ -56,8 +57,8 @@ def goal_for_scale(current: Goal, nodes: int) -> Goal:
     counts = current.spec.nodes
     if counts is None:
         raise InputError("This fleet is a list of hosts: edit its `ssh_config` and apply the file.")
-    if not 0 <= nodes <= 10_000:
-        raise InputError(f"A fleet has from 0 to 10,000 nodes, not {nodes}.")
+    if not 0 <= nodes <= MAX_NODES:
+        raise InputError(f"A fleet has from 0 to {MAX_NODES:,} nodes, not {nodes}.")
     if counts.max is not None and counts.min != counts.max and nodes > counts.max:
         raise InputError(f"The fleet file allows at most {counts.max} nodes, not {nodes}.")
     return current.replace(min=nodes, target=nodes)

@@ -6,7 +6,7 @@ import getpass
 import os
 import socket
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -78,12 +78,11 @@ class Store:
                         f"The fleet {name} is being changed by {holder or 'another command'}. "
                         "Wait for it to end, or interrupt it."
                     )
-            writer = Writer(self, database, connection, name)
             try:
-                writer.sign(purpose)
-                yield writer
+                with closing(Writer(self, database, connection, name)) as writer:
+                    writer.sign(purpose)
+                    yield writer
             finally:
-                writer.close()
                 release()
 
     def note_shortage(self, place: str, at: float) -> None:

@@ -1,0 +1,90 @@
+import pytest
+
+from provisioner import CleanupError, DeniedError, Ownership
+from provisioner.testing.records import Record
+from tests.support.world import cluster
+
+
+def plant(world, kind, name, **marks):
+    """Something with the marks of the first record there is, but for those given."""
+    model = next(iter(world.cloud.records.values()))
+    labels = Ownership.from_labels(model.labels).replace(**marks).labels()
+    record = Record(kind, name, model.scope, labels, token=name, instance_type="h100-8")
+    return world.cloud.add(record).id
+
+
+def test_only_our_own_orphan_goes(world):
+    world.apply(cluster(2, "live"))
+    orphan = plant(world, "group", "orphan", fleet_id="0", fleet_name="old")
+    plant(world, "group", "strangers", owner="other")
+    other, reports = world.another(), []
+
+    def collect(operation):
+        if operation == world.launch:
+            world.cloud.on_call = None
+            before = world.ids()
+            reports.append(other.gc())
+            assert before - world.ids() == {orphan}
+
+    world.cloud.on_call = collect
+    world.assert_exactly(world.apply(cluster(2, "busy")), 2)
+    [report] = reports
+    assert [item.id for item in report.orphans] == [orphan]
+    assert report.notes == ("busy is being changed, and was left alone.",)
+
+
+def test_a_stray_in_a_live_fleet_is_shown_with_its_cost_and_then_removed(world):
+    fleet = world.apply(cluster(2))
+    stray = plant(world, "instance", "stray")
+    shown = world.gc(confirm=lambda report: False)
+    assert [(item.id, item.price_per_hour) for item in shown.orphans] == [(stray, 36)]
+    assert stray in world.ids()
+    assert world.gc().remaining == ()
+    world.assert_exactly(fleet, 2)
+
+
+def test_what_the_store_has_and_the_cloud_lacks_is_reported(world):
+    fleet = world.apply(cluster(2))
+    world.cloud.delete(fleet.nodes[1].id)
+    world.clock.sleep(60)
+    assert "rank 1 is on record but not running" in world.gc().notes[0]
+
+
+def test_with_the_store_lost_one_owners_resources_can_be_found_and_removed(world, tmp_path):
+    lost = world.another(tmp_path / "lost")
+    lost.apply(cluster(2))
+    theirs = world.ids()
+    ours = world.apply(cluster(1))
+    assert world.gc().orphans == ()
+    everything = world.inventory().orphans
+    assert {item.id for item in everything} == world.ids()
+    [owner] = {item.owner for item in everything if item.id in theirs}
+    assert {item.id for item in world.gc(owner=owner).orphans} == theirs
+    world.assert_exactly(ours, 1)
+
+
+def test_our_own_id_as_the_owner_spares_our_fleets(world):
+    fleet = world.apply(cluster(1))
+    assert world.gc(owner=world.inventory().orphans[0].owner).orphans == ()
+    world.assert_exactly(fleet, 1)
+
+
+def test_an_orphan_that_will_not_go_is_an_error(world):
+    world.apply(cluster(1))
+    orphan = plant(world, "instance", "orphan", fleet_id="0")
+    world.cloud.fail("terminate_instances", DeniedError("no"), times=None)
+    with pytest.raises(CleanupError, match=orphan):
+        world.gc()
+
+
+def test_a_create_that_shows_up_after_down_gave_up_is_found_by_its_tombstone(make_world):
+    world = make_world(listing_lag=1000)
+    with world.crashing_at("after create_placement_group"):
+        world.apply(cluster(1))
+    world.down("train")
+    world.compute.offers = []  # Its region has left the config, too.
+    assert len(world.ids("group")) == 1
+    world.clock.sleep(1000)
+    world.cloud.listing_lag = 0
+    world.gc()
+    world.assert_empty()
