@@ -25,7 +25,7 @@ CONCURRENCY = 32
 _PAGE_SIZE = 100  # Compute's maximum is not published, and this much is known to work.
 _TIMEOUT = 20.0
 # Otherwise a rejected key is tried again in silence for 15 minutes.
-_FAIL_AT_ONCE = {"token_renew_synchronous": "true", "max_fetch_token_retries": "1"}
+_FAIL_AT_ONCE = {"token_renew_report_error": "true"}
 
 _log = logging.getLogger(__name__)
 # Without a handler, Python would print the SDK's tracebacks on stderr.
@@ -99,7 +99,7 @@ class Api:
             auth_timeout=_TIMEOUT,
             auth_options=dict(_FAIL_AT_ONCE),
         )
-        request.wait_for_ready = False
+        request.wait_for_ready = False  # Or a refused connection would hang until the timeout.
         action = f"{service}.{method}"
         try:
             return _off_the_loop(request.wait)
@@ -112,8 +112,16 @@ class Api:
 
     def _explain(self, action: str, error: Exception) -> BackendError:
         """What the SDK raises when it has no answer from Nebius to show."""
-        if isinstance(error, FileNotFoundError | PermissionError):  # A profile's token file.
-            return self.connect()[1].unreadable(error)
+        from nebius.aio.service_error import RequestError
+
+        sdk, identity = self.connect()
+        if not isinstance(error, TimeoutError):
+            try:  # A request hides why a profile's token file is unusable, and this does not.
+                _off_the_loop(lambda: sdk.get_token_sync(_TIMEOUT))
+            except (RequestError, TimeoutError):
+                pass
+            except Exception as cause:
+                return identity.unreadable(cause)
         return TransientError(f"{action}: {str(error) or type(error).__name__}")
 
     def _open(self, identity: credentials.Credentials) -> SDK:

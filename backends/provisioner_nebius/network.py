@@ -4,7 +4,7 @@ import hashlib
 import ipaddress
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from provisioner import BackendData, InstanceConfig, InvalidError, Scope, Selector, SideResource
 from provisioner_nebius import labels
@@ -24,7 +24,7 @@ _ANYWHERE = "0.0.0.0/0"
 
 class _Wanted(BackendData):
     network_id: str = ""
-    direction: str = ""
+    allows: Literal["ssh", "peers", "out"] = "ssh"
     ssh_cidrs: tuple[str, ...] = ()
 
 
@@ -77,8 +77,8 @@ def name_firewall(scope: Scope, config: InstanceConfig, network_id: str) -> list
 
     firewall = [
         resource(SECURITY_GROUP, "", _Wanted(network_id=network_id)),
-        resource(_SECURITY_RULE, "-peers", _Wanted(direction="peers")),
-        resource(_SECURITY_RULE, "-out", _Wanted(direction="out")),
+        resource(_SECURITY_RULE, "-peers", _Wanted(allows="peers")),
+        resource(_SECURITY_RULE, "-out", _Wanted(allows="out")),
     ]
     ranges = ipv4_ranges(config.ssh_cidrs)
     for start in range(0, len(ranges), _RANGES_PER_RULE):
@@ -105,9 +105,9 @@ def create(
 
 
 def _match(wanted: _Wanted, group_id: str) -> dict[str, Any]:
-    if wanted.direction == "out":
+    if wanted.allows == "out":
         return {"protocol": "ANY", "egress": {"destination_cidrs": [_ANYWHERE]}}
-    if wanted.direction == "peers":
+    if wanted.allows == "peers":
         return {"protocol": "ANY", "ingress": {"source_security_group_id": group_id}}
     ingress = {"source_cidrs": wanted.ssh_cidrs, "destination_ports": [22]}
     return {"protocol": "TCP", "ingress": ingress}

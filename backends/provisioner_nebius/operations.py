@@ -46,9 +46,9 @@ class Operations:
                 raise ThrottledError(str(refusal), code=refusal.code) from None
             # How long Nebius keeps a key is not known. A repeat that it takes for a new request
             # is refused for the name, or for the quota that the first one holds.
-            if earlier := self._find_earlier(service, metadata):
+            if (earlier := self._find_earlier(service, metadata)) is not None:
                 return earlier
-            if isinstance(refusal, NameTakenError) and earlier is None:
+            if isinstance(refusal, NameTakenError):
                 raise TransientError(str(refusal), code=refusal.code) from None
             raise
 
@@ -167,7 +167,7 @@ def error_of(operation: Message) -> BackendError | None:
     from nebius.aio.service_error import RequestStatusExtended
     from nebius.base.protos.dynamic import REGISTRY
 
-    status = RequestStatusExtended.from_rpc_status(operation.status, "", "", registry=REGISTRY)  # type: ignore[arg-type]
+    status = RequestStatusExtended.from_rpc_status(operation.status, "", "", registry=REGISTRY)
     error = errors.translate(f"operation {operation.id}", status)
     # Its key would only bring back the same operation, so there is no use in calling again.
     return BackendError(str(error), code=error.code) if isinstance(error, TransientError) else error
@@ -175,7 +175,7 @@ def error_of(operation: Message) -> BackendError | None:
 
 def failure_of(operation: Message) -> Failure | None:
     error = error_of(operation)
-    return error and Failure.of(error)
+    return Failure.of(error) if error else None
 
 
 def _unknown_fate(name: str, cause: BackendError) -> BackendError:

@@ -92,6 +92,9 @@ class NebiusEmulator:
             record.id, record.private_ip, record.data = name, "127.63.0.1", {"request": request}
             self.cloud.add(record)
 
+    def expire_tokens(self):
+        self._holders.clear()
+
     def issue_key(self):
         """A new key for the service account, as the contents of a credentials file."""
         key, key_id = rsa.generate_private_key(65537, 2048), f"publickey-{secrets.token_hex(4)}"

@@ -248,18 +248,3 @@ def get_operation(call, request):
         raise not_found(request.id)
     call.authorize(operation.record.scope.account)
     return operation.fields(operation.outcome(call.now))
-
-
-@serves("common.v1.OperationService.List")
-def list_operations(call, request):
-    call.existing("instance", request.resource_id)
-    return page_of_operations(call, request, lambda record: record.id == request.resource_id)
-
-
-def page_of_operations(call, request, concerns):
-    return call.page(
-        request,
-        lambda: [o for o in reversed(call.account.operations.values()) if concerns(o.record)],
-        lambda operation: operation.fields(operation.outcome(call.now)),
-        field="operations",
-    )

@@ -5,7 +5,6 @@ import re
 from provisioner import NoCapacityError, QuotaError
 from tests.emulators.nebius import facts, vpc
 from tests.emulators.nebius.account import (
-    page_of_operations,
     require_labels,
     resource,
     serve_reads_and_deletes,
@@ -80,7 +79,10 @@ def create_instance(call, request):
     record.data["public"] = spec.network_interfaces[0].HasField("public_ip_address")
     unit = len(call.cloud.records) % 4
     record.data["path"] = [record.domain, f"pod-{unit % 2}", f"unit-{unit}"] if cluster else []
+    disk = ("disk", scope.account, spec.boot_disk.managed_disk.name)
+    require(not call.named(*disk), "spec.boot_disk.managed_disk.name", "is taken")
     _launch(call, record, platform.quota)
+    call.account.names[disk] = record
     return call.created(record)
 
 
@@ -213,9 +215,16 @@ def list_instances(call, request):
 
 @serves("compute.v1.InstanceService.ListOperationsByParent")
 def list_instance_operations(call, request):
-    project = call.project(request.parent_id).account
-    return page_of_operations(
-        call, request, lambda record: record.kind == "instance" and record.scope.account == project
+    scope = call.project(request.parent_id)
+    return call.page(
+        request,
+        lambda: [
+            operation
+            for operation in reversed(call.account.operations.values())
+            if (operation.record.kind, operation.record.scope) == ("instance", scope)
+        ],
+        lambda operation: operation.fields(operation.outcome(call.now)),
+        field="operations",
     )
 
 

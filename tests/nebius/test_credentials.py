@@ -1,0 +1,160 @@
+import json
+import socket
+from pathlib import Path
+
+import pytest
+from pydantic import ValidationError
+
+from provisioner import DeniedError, TransientError
+from provisioner_nebius import NebiusCompute, NebiusConfig
+from tests.emulators.nebius import PROJECT, SERVICE_ACCOUNT
+from tests.nebius.conftest import suitable
+
+TOKEN = "NEBIUS_IAM_TOKEN"
+
+
+def write(name, content):
+    path = Path.home() / ".nebius" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def write_profiles(**profiles):
+    write("config.yaml", {"default": next(iter(profiles)), "profiles": profiles})
+
+
+def projects_of(backend):
+    return {offer.scope.account for offer in suitable(backend, gpu_names=("H200",))}
+
+
+@pytest.fixture
+def no_token(emulator, monkeypatch):
+    monkeypatch.delenv(TOKEN)
+
+
+@pytest.fixture
+def key(emulator, no_token):
+    return emulator.issue_key()
+
+
+def test_nebius_takes_part_when_a_token_or_a_usual_file_is_there(monkeypatch):
+    assert not NebiusCompute.is_present()
+    for name in ("config.yaml", "credentials.json"):
+        path = write(name, "")
+        assert NebiusCompute.is_present()
+        path.unlink()
+    monkeypatch.setenv(TOKEN, "x")
+    assert NebiusCompute.is_present()
+
+
+def test_a_service_account_works_in_its_own_project_with_no_config(connect, key, cloud):
+    write("credentials.json", key)
+    assert projects_of(connect(projects=[])) == {PROJECT}
+    assert cloud.calls.count("TokenExchangeService.Exchange") == 1
+
+
+def test_a_key_in_the_config_beats_a_token_in_the_environment(connect, key, monkeypatch):
+    monkeypatch.setenv(TOKEN, "expired")
+    write("key.json", key)
+    assert suitable(connect(credentials_file="~/.nebius/key.json"))
+
+
+def test_a_key_may_be_a_pem_file_and_two_ids(connect, key):
+    subject = key["subject-credentials"]
+    ids = {"service_account_id": SERVICE_ACCOUNT, "public_key_id": subject["kid"]}
+    assert suitable(connect(**ids, private_key_file=write("key.pem", subject["private-key"])))
+    with pytest.raises(ValidationError, match="go together"):
+        NebiusConfig(**ids)
+
+
+def test_a_profile_gives_the_identity_and_the_project(connect, emulator, key):
+    write_profiles(
+        robot={
+            "auth-type": "service account",
+            "service-account-credentials-file-path": str(write("key.json", key)),
+            "parent-id": "project-eu-west1",
+        },
+        me={"token-file": str(write("token", emulator.env[TOKEN])), "parent-id": PROJECT},
+    )
+    assert projects_of(connect(projects=[])) == {"project-eu-west1"}
+    assert projects_of(connect(projects=[], profile="me")) == {PROJECT}
+
+
+def test_a_browser_profile_needs_a_token_and_then_gives_the_project(connect, emulator, monkeypatch):
+    login = {"auth-type": "federation", "federation-endpoint": "127.0.0.1", "federation-id": "f"}
+    write_profiles(me=login | {"parent-id": "project-eu-west1"})
+    assert projects_of(connect(projects=[])) == {"project-eu-west1"}
+    monkeypatch.delenv(TOKEN)
+    with pytest.raises(DeniedError, match=r"through a browser.*nebius iam get-access-token"):
+        suitable(connect())
+
+
+def test_a_tenant_stands_for_all_its_projects(connect, account):
+    assert len(projects_of(connect(projects=[], tenant=account.tenant))) == 4
+
+
+def test_a_person_must_say_which_projects_to_use(connect, account):
+    with pytest.raises(DeniedError, match=f"`tenant: {account.tenant}`"):
+        suitable(connect(projects=[]))
+
+
+def test_a_rejected_key_fails_at_once_and_says_how_to_fix_it(connect, emulator, key, cloud):
+    emulator.public_keys.clear()
+    with pytest.raises(
+        DeniedError, match=r"rejected the key in .*key.json.*Make a new key"
+    ) as error:
+        suitable(connect(credentials_file=write("key.json", key)))
+    assert error.value.reach == "backend"
+    assert set(cloud.calls) == {"TokenExchangeService.Exchange"}
+
+
+def test_a_service_accounts_token_is_renewed_when_it_expires(connect, emulator, key):
+    backend = connect(credentials_file=write("key.json", key))
+    suitable(backend)
+    emulator.expire_tokens()
+    assert suitable(backend)[0].available == 4
+
+
+def test_a_token_exchange_that_is_down_is_not_a_rejected_key(connect, key, cloud):
+    cloud.fail("TokenExchangeService.Exchange", TransientError("down"), times=4)
+    assert suitable(connect(credentials_file=write("key.json", key)))
+
+
+@pytest.mark.parametrize("token", ["s3cret-expired", "s3cret\nsecond line"])
+def test_a_bad_token_is_explained_and_not_shown(connect, monkeypatch, token):
+    monkeypatch.setenv(TOKEN, token)
+    with pytest.raises(DeniedError, match=f"the token in {TOKEN}.*get-access-token") as error:
+        suitable(connect())
+    assert "s3cret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("credentials.json", "s3cret"),
+        ("credentials.json", {"s3cret": 1}),
+        ("config.yaml", "profiles: {me: [private-key: s3cret"),
+        ("config.yaml", {"profiles": {"me": {"token-file": "/nowhere"}}}),
+        ("config.yaml", {"profiles": {"me": {"token-file": "/dev/null"}}}),
+    ],
+)
+def test_a_broken_file_is_named_and_not_quoted(connect, no_token, name, content):
+    write(name, content)
+    with pytest.raises(DeniedError, match=f"Cannot use .*{name}") as error:
+        suitable(connect())
+    assert "s3cret" not in str(error.value)
+
+
+def test_missing_credentials_are_explained(connect, no_token):
+    with pytest.raises(DeniedError, match="There are no Nebius credentials"):
+        suitable(connect())
+    with pytest.raises(DeniedError, match=r"the key in /nowhere\.json: No such file"):
+        suitable(connect(credentials_file="/nowhere.json"))
+
+
+def test_an_endpoint_where_nothing_listens_is_transient(connect):
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        with pytest.raises(TransientError, match="UNAVAILABLE"):
+            suitable(connect(endpoint=f"http://127.0.0.1:{bound.getsockname()[1]}"))
