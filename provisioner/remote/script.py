@@ -49,6 +49,7 @@ code=$?
 kill $lifeline 2>/dev/null
 wait $lifeline 2>/dev/null
 if [ $code != 0 ] && {clean_up_failure}; then end_all $code; else mark $code; fi
+trap 'end_all 143' TERM
 while {linger} && [ -n "$(offspring)" ]; do sleep 2; done >/dev/null 2>&1
 exit 0
 }}
@@ -56,7 +57,7 @@ exit 0
 
 
 def render(command: Command, marker: str, *, clean_up_failure: bool, linger: bool) -> bytes:
-    """With `linger`, the script stays for as long as anything that the command left running."""
+    """With `linger`, the script stays as long as what the command left, and takes it along."""
     stdin = command.stdin if isinstance(command.stdin, str) else command.stdin.decode(errors=_BYTES)
     return _SCRIPT.format(
         marker=marker,

@@ -1,0 +1,143 @@
+"""Remote on real sshd hosts. The functions that are no tests run on the lab's workstation."""
+
+import pytest
+
+from provisioner.clock import Clock
+from provisioner.engine import cloud_init
+from provisioner.models import SshTarget
+from provisioner.remote import Command, Remote, wait_until_set_up
+from provisioner.threads import concurrently
+from tests.lab import needs_lab
+
+pytestmark = needs_lab()
+
+HOSTNAME = Command(["hostname"])
+
+
+def run(roster, command=HOSTNAME, times=1, *, connect_timeout=30, **options):
+    with Remote(roster, connect_timeout=connect_timeout) as remote:
+        return [list(remote.run(command, **options).values()) for _ in range(times)][-1]
+
+
+def run_from_threads(roster, count):
+    with Remote(roster) as remote:
+        futures = concurrently(lambda _: remote.run(Command(["sleep", "0.2"])), range(count))
+        return [future.result()[0].summary for future in futures]
+
+
+def wait_for_setup(roster, timeout):
+    with Remote(roster) as remote:
+        return wait_until_set_up(remote, range(len(roster.hosts)), clock=Clock(), timeout=timeout)
+
+
+def host_key(host):
+    return " ".join(host.read("/etc/ssh/lab_host_key.pub").split()[:2])
+
+
+def test_a_silent_host_is_waited_for_only_once(lab):
+    [host] = lab.add_hosts(1)
+    host.hang()
+    [result] = lab.call(run, lab.roster([host]), times=5, connect_timeout=1.5)
+    assert result.summary == f"{host.address} did not answer within 1.5 s"
+    [listener] = host.sh("ss -Hltn4").splitlines()
+    assert listener.split()[1] == "1"  # connections that wait to be accepted
+
+
+def test_with_fail_fast_nothing_starts_unless_every_host_answers(lab):
+    hosts = [lab.add_host(), lab.add_host(public_keys=[])]
+    results = lab.call(run, lab.roster(hosts), Command(["touch", "ran"]), fail_fast=True)
+    assert [result.outcome for result in results] == ["stopped", "unreachable"]
+    assert hosts[0].run("ls").stdout == ""
+
+
+def test_many_commands_at_once_share_one_login(lab):
+    [host] = lab.add_hosts(1)
+    assert lab.call(run_from_threads, lab.roster([host]), 40) == ["exited with code 0"] * 40
+    assert host.logins() == 1
+
+
+def test_a_host_that_dies_under_a_command_is_reported_as_lost(lab):
+    hosts = lab.add_hosts(1)
+    [result] = lab.call(run, lab.roster(hosts), Command.shell("echo so far; sleep 0.2; kill -9 -1"))
+    assert (result.outcome, result.stdout) == ("unreachable", "so far\n")
+
+
+def test_a_new_node_may_have_the_address_of_an_old_one(lab):
+    old = lab.add_host("old")
+    assert lab.call(run, lab.roster([old], cloud_init=True))[0].ok
+    lab.write({"/home/ubuntu/.ssh/known_hosts": f"{old.address} {host_key(old)}\n"})
+    old.stop()
+    new = lab.add_host("new", address=old.address)
+    assert lab.call(run, lab.roster([new], cloud_init=True))[0].stdout == "new\n"
+
+
+def test_the_users_known_hosts_decides_the_first_contact_with_an_own_machine(lab):
+    known, changed, revoked, unknown = hosts = lab.add_hosts(4)
+    lines = [
+        f"{known.address} {host_key(known)}",
+        f"{changed.address} {host_key(known)}",
+        "a-damaged-line",
+        f"[{unknown.address}]:2222 {host_key(known)}",
+    ]
+    lab.write({"/home/ubuntu/.ssh/known_hosts": "\n".join(lines[:2]) + "\n"})
+    lab.sh("ssh-keygen -H -f .ssh/known_hosts; chmod 644 .ssh/known_hosts")
+    others = [*lines[2:], f"@revoked * {host_key(revoked)}"]
+    lab.write({"/etc/ssh/ssh_known_hosts": "\n".join(others)})
+    results = lab.call(run, lab.roster(hosts))
+    assert [r.outcome for r in results] == ["exited", "untrusted", "untrusted", "exited"]
+    assert f"ssh-keygen -f /home/ubuntu/.ssh/known_hosts -R {changed.address}" in results[1].reason
+
+
+def test_a_key_with_a_passphrase_works_through_the_agent(lab):
+    roster = lab.roster(lab.add_hosts(1))
+    lab.run(
+        "sh",
+        "-c",
+        'ssh-agent -a /tmp/agent >/dev/null && ssh-add "$0"',
+        lab.key,
+        env={"SSH_AUTH_SOCK": "/tmp/agent"},
+    )
+    lab.run("ssh-keygen", "-p", "-a", "1", "-P", "", "-N", "open sesame", "-f", lab.key)
+    assert "add it to your agent with ssh-add" in lab.call(run, roster)[0].reason
+    lab.env["SSH_AUTH_SOCK"] = "/tmp/agent"
+    assert lab.call(run, roster)[0].ok
+
+
+def test_a_proxy_command_in_the_users_ssh_config_is_used(lab):
+    gate, host = lab.add_hosts(2)
+    proxy = (
+        f"ssh -oStrictHostKeyChecking=accept-new -i {lab.key} -W {host.address}:%p {gate.address}"
+    )
+    lab.write({"/home/ubuntu/.ssh/config": f"Host hidden\n ProxyCommand {proxy}\n"})
+    roster = lab.roster([host])
+    hidden = roster.hosts[0].replace(ssh=SshTarget(hostname="hidden", identity_file=str(lab.key)))
+    assert lab.call(run, roster.replace(hosts=(hidden,)))[0].stdout == "node1\n"
+
+
+@pytest.fixture
+def boot(lab):
+    key = lab.key.with_suffix(".pub").read_text().strip()
+    return lambda *setup: lab.boot(cloud_init.render([key], "fleet key", setup))
+
+
+def test_new_nodes_are_waited_for_and_a_failed_setup_comes_with_its_log(lab, boot):
+    slow, broken = boot("sleep 1", "id -un >done"), boot("seq 30", "echo E: no package", "exit 100")
+    slow.sh("kill $(cat /run/sshd.pid); (sleep 2; /usr/sbin/sshd) >/dev/null 2>&1 &")
+    abandoned = lab.add_host()
+    abandoned.write({"/run/cloud-init/result.json": "", "/var/log/cloud-init-output.log": "full"})
+    failures = lab.call(wait_for_setup, lab.roster([slow, broken, abandoned]), 120)
+    assert slow.read("done") == "ubuntu\n"
+    tail = "".join(f"\n    {line}" for line in [*range(12, 31), "E: no package"])
+    assert failures == {
+        1: f"setup exited with code 100:{tail}",
+        2: "cloud-init ended without finishing setup:\n    full",
+    }
+
+
+def test_nodes_that_are_late_say_how_far_they_got(lab, boot):
+    stuck, dead = boot("echo unpacking", "sleep 600"), boot()
+    dead.sh("kill $(cat /run/sshd.pid)")
+    assert lab.call(wait_for_setup, lab.roster([stuck, dead]), 2) == {
+        0: "setup had not finished after 2 s:\n    unpacking",
+        1: f"not reachable after 2 s: cannot connect to {dead.address}: connection refused",
+    }
