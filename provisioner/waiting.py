@@ -66,7 +66,12 @@ def poll(
     `interval` may be a function of the seconds waited so far. Setting `wake` cuts the pauses
     short, so a `check` that is given one must then finish or raise.
     """
-    start = clock.now()
+    start = checked_at = clock.now()
+
+    def timed_check() -> T | None:
+        nonlocal checked_at
+        checked_at = clock.now()
+        return check()
 
     def pause(_: RetryCallState) -> float:
         waited = clock.now() - start
@@ -76,9 +81,10 @@ def poll(
     try:
         return Retrying(
             retry=retry_if_result(lambda result: result is None),
-            stop=lambda _: clock.now() - start >= timeout - 1e-3,
+            # The last word goes to a check that began at the deadline, however slow the others.
+            stop=lambda _: checked_at - start >= timeout - 1e-3,
             wait=pause,
             sleep=lambda seconds: clock.sleep(seconds, wake),
-        )(check)
+        )(timed_check)
     except RetryError:
         return None

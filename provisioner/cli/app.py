@@ -3,6 +3,8 @@
 Command modules are imported for `--help`, so they import only click and `options` at the top.
 """
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
 from provisioner.cli import terminal
 from provisioner.errors import CancelledError, InputError, ProvisionerError
@@ -63,6 +66,9 @@ class _Commands(click.Group):
                 ctx.fail(f"{word!r} is neither a command nor a fleet file.{hint}")
         return super().resolve_command(ctx, args)
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, modules in _SECTIONS.items():
             names = " ".join(modules.values()).split()
@@ -85,7 +91,8 @@ def provision() -> None:
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     args = list(sys.argv[1:] if argv is None else argv)
     ours = args[: args.index("--")] if "--" in args else args
-    _allow_many_connections()
+    if argv is None:
+        _tune_process()
     try:
         code = provision.main(args or ["--help"], prog_name="provision", standalone_mode=False)
     except click.ClickException as error:
@@ -99,8 +106,13 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     sys.exit(code or 0)
 
 
-def _allow_many_connections() -> None:
-    """A thousand nodes take a thousand sockets, and the usual soft limit is 1,024 files."""
+def _tune_process() -> None:
+    """What a program may do and a library may not."""
+    # Importing an SDK makes a million objects that all live to the end. Left alone, the
+    # collector walks them again and again, for about a third of a command's CPU time.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
+    # A thousand nodes take a thousand sockets, and the usual soft limit is 1,024 files.
     with suppress(ImportError, OSError, ValueError):
         import resource
 

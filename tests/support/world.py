@@ -74,9 +74,8 @@ class World:
 
     @contextmanager
     def crashing_at(self, step):
-        """Crash at a point, given by name or number. There is one before and after each cloud call and commit.
-
-        Yields a list that holds the name of that point once it has been reached.
+        """Crash at a point, given by name or number. There is one before and after each cloud call
+        and each commit. Yields a list that holds the name of that point once it has been reached.
         """
         passed, reached = [], []
 
@@ -115,7 +114,7 @@ class World:
                 connection.rollback()
                 raise
             plain_commit(connection)
-            point("after commit")
+            return point("after commit")
 
         self.cloud.call, dialect.do_commit = call, commit
         event.listen(Engine, "before_cursor_execute", note_write)

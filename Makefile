@@ -1,0 +1,44 @@
+# Each target sets up all that it needs in .venv. Only Python 3.11+ and make must be there.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m compileall -q provisioner backends && $(BIN)/pytest -q
+DEMO := PROVISIONER_HOME=.demo $(BIN)/provision
+
+.PHONY: demo test test-system lint bench
+
+demo: .venv/.base
+	rm -rf .demo
+	$(DEMO) fleets/h100-cluster.yaml --simulate --scenario examples/scenarios/full-fabric.yaml -y
+	$(DEMO) down h100-cluster --simulate -y
+
+test: .venv/.dev
+	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal -m "not system"
+
+# Needs root and the Debian packages that .ci/run installs.
+test-system: .venv/.system
+	$(PYTEST) -n 2 --dist loadscope -m system
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m compileall -q provisioner backends
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/.base: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.base requirements-dev.txt
+	$(INSTALL) --editable '.[all]' --requirement requirements-dev.txt
+	@touch $@
+
+.venv/.system: .venv/.dev requirements-system.txt
+	$(INSTALL) --requirement requirements-system.txt
+	@touch $@
