@@ -52,6 +52,8 @@ class Row:
 class Run:
     """One run of one collective, or as much of it as the log holds."""
 
+    announced: bool = False
+    """Its heading was seen, which may be all that a hung run leaves."""
     collective: str | None = None
     placement: dict[int, str] = field(default_factory=dict)
     """The host of each rank."""
@@ -164,7 +166,7 @@ class _Reader:
             before = _without_host(line[: debug.start()], self._hosts)
             if _ROW.match(joined := f"{self._broken_row} {before}".strip()):
                 self._broken_row = joined
-        elif line:
+        elif line or _row(self._broken_row.split(), self._columns):
             line, self._broken_row = f"{self._broken_row} {line}".strip(), ""
             self._read_output(line)
 
@@ -194,6 +196,7 @@ class _Reader:
         if stage <= self._stage or self._run.placement or self._run.rows:
             self.runs.append(Run())
         self._stage = stage
+        self._run.announced = True
         if heading == "Collective test starting:":
             self._run.collective = word.partition("_perf")[0]
         self._run.validated = not re.search(r"validation: 0\b", line)

@@ -1,0 +1,314 @@
+"""The proof's decisions, on made-up machines. The real tools run in test_lab.py."""
+
+import itertools
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from provisioner.errors import CancelledError, InputError, NodeError
+from provisioner.fabric import pairs
+from provisioner.fabric.proof import overridden
+from provisioner.spec import VerifySpec
+from tests.fabric.machines import cabled, infiniband, managed, sparks
+from tests.fabric.scripted import ScriptedFleet, accused, check
+
+
+def statuses(proof):
+    return {check.name: check.status for check in proof.checks}
+
+
+def h100s(count, ports=8):
+    machines = infiniband(count, ports=ports, gpus=8)
+    return [machine.promise("infiniband", ports, 400, gpus=8) for machine in machines]
+
+
+def test_a_healthy_fleet_passes_every_layer():
+    fleet = ScriptedFleet(h100s(2))
+    proof = fleet.verify()
+    assert proof.verdict == "pass"
+    assert [layer.name for layer in proof.layers] == ["nodes", "links", "collectives"]
+    assert "80% of the 468" in check(proof, "bus bandwidth").detail
+    ports = [f"mlx5_{port}" for port in range(8)]
+    assert sorted(fleet.measured) == [(a, b, p) for a, b in ((0, 1), (1, 0)) for p in ports]
+
+
+def test_on_cpu_hosts_the_gpu_checks_are_skipped():
+    proof = ScriptedFleet([managed(0), managed(1)]).verify()
+    assert proof.verdict == "pass"
+    assert statuses(proof)["GPUs"] == statuses(proof)["nccl-tests"] == "skipped"
+
+
+def test_one_node_has_no_links_to_prove():
+    proof = ScriptedFleet([managed(0)]).verify(require_rdma=True)
+    assert (proof.verdict, statuses(proof)["bandwidth"]) == ("pass", "skipped")
+
+
+def test_cancelling_raises():
+    cancel = threading.Event()
+    fleet = ScriptedFleet(infiniband(4))
+    fleet.gbps = lambda *_: cancel.set() or 380
+    with pytest.raises(CancelledError):
+        fleet.verify(cancel=cancel)
+
+
+def test_flags_override_the_files_settings_and_are_checked_like_them():
+    spec = overridden(VerifySpec(min_busbw=5, nccl_tests="/x"), min_busbw=7, nccl_tests=None)
+    assert (spec.min_busbw, spec.nccl_tests) == (7, "/x")
+    with pytest.raises(InputError, match="min_link_gbps"):
+        overridden(None, min_link_gbps=float("nan"))
+
+
+class TestNodes:
+    def test_one_efa_card_of_four_fails_with_both_counts_and_stops_the_proof(self):
+        machines = [managed(n).promise("efa", 4, 100) for n in range(2)]
+        for machine, cards in zip(machines, (4, 1), strict=True):
+            for card in range(cards):
+                machine.rdma(f"rdmap{card}", "Unspecified", driver="efa")
+        fleet = ScriptedFleet(machines)
+        proof = fleet.verify()
+        assert [str(suspect) for suspect in proof.suspects] == [
+            "node 1: the offer promises 4 EFA cards and the node shows 1"
+        ]
+        assert (proof.verdict, proof.blamed_nodes, fleet.measured) == ("fail", [1], [])
+
+    @pytest.mark.parametrize(
+        ("spoil", "reason"),
+        [
+            (lambda m: m.gpus.pop(), "promises 8 GPUs and the node shows 7"),
+            (lambda m: m.sections.update(gpu_error="GPU is lost"), "nvidia-smi fails: GPU is lost"),
+            (lambda m: m.rdma("mlx5_3", gbps=200), "400 Gb/s a port, and mlx5_3:1 runs at 200"),
+            (lambda m: m.rdma("mlx5_3", state="2: INIT"), "shows 7 (mlx5_3:1 is INIT)"),
+        ],
+    )
+    def test_a_node_that_lacks_what_was_promised_is_blamed(self, spoil, reason):
+        machines = h100s(3)
+        spoil(machines[2])
+        proof = ScriptedFleet(machines).verify()
+        assert proof.blamed_nodes == [2]
+        assert reason in proof.summary()
+
+    @pytest.mark.parametrize(
+        ("word", "answer", "reason"),
+        [
+            ("ecc.errors", (0, "3, 2, No, Not Active"), "GPU 3 has 2 uncorrected memory errors"),
+            ("ecc.errors", (0, "3, 0, Yes, Not Active"), "GPU 3 has bad memory pages"),
+            ("ecc.errors", (0, "3, 0, No, Active"), "GPU 3 is slowed down"),
+            ("ecc.errors", (0, "3, [GPU requires reset], No, No"), "requires reset"),
+            ("dcgmi diag", (226, "| PCIe | Fail - GPU: 0 |"), "dcgmi diag fails: PCIe"),
+            ("section node", (None, "no answer"), "no answer"),
+            ("section node", (0, "@@node\nhostname=a"), "cut short"),
+        ],
+    )
+    def test_an_unhealthy_node_is_blamed(self, word, answer, reason):
+        fleet = ScriptedFleet(h100s(2, ports=1))
+        fleet.machines[1].tools.add("dcgmi")
+        fleet.answers[1, word] = answer
+        proof = fleet.verify()
+        assert proof.blamed_nodes == [1]
+        assert reason in proof.summary()
+
+    def test_a_fault_that_every_node_has_is_not_worth_a_replacement(self):
+        proof = ScriptedFleet([managed(n).promise("efa", 4) for n in range(3)]).verify()
+        assert (accused(proof), proof.blamed_nodes) == ([(0,), (1,), (2,)], [])
+
+    def test_a_node_with_fewer_ports_than_its_peers_is_blamed_without_any_promise(self):
+        machines = infiniband(3, ports=2)
+        machines[0].rdma("mlx5_1", state="1: DOWN")
+        assert ScriptedFleet(machines).verify().blamed_nodes == [0]
+
+    def test_a_triangle_that_lacks_a_cable_names_the_pair(self):
+        assert accused(ScriptedFleet(cabled(3, [(0, 1), (0, 2)])).verify()) == [(1, 2)]
+
+    @pytest.mark.parametrize(
+        ("machines", "reason"),
+        [
+            ([managed(n).rdma("mlx5_0", state="2: INIT") for n in range(2)], "subnet manager"),
+            (sparks(addressed=False), "prints a netplan"),
+        ],
+    )
+    def test_plugged_in_rdma_that_would_go_unused_fails(self, machines, reason):
+        proof = ScriptedFleet(machines).verify()
+        assert proof.verdict == "fail"
+        assert reason in proof.summary()
+
+    def test_ethernet_fails_where_the_file_demands_rdma(self):
+        proof = ScriptedFleet([managed(0), managed(1)]).verify(require_rdma=True)
+        assert "asks for RDMA" in proof.summary()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "advice"),
+    [
+        (lambda f: f.machines[1].tools.remove("ib_write_bw"), "rank 1: install perftest"),
+        (lambda f: f.machines[1].tools.difference_update({"ping", "iperf3"}), "iputils-ping"),
+        (
+            lambda f: [f.machines[1].tools.remove("nvidia-smi"), f.machines[1].gpus.clear()],
+            "driver",
+        ),
+        (lambda f: f.answers.update({(1, "all_reduce_perf"): (1, "")}), "build nccl-tests"),
+        (lambda f: f.answers.update({(1, "ecc.errors"): (2, "not a field")}), "not a field"),
+        (lambda f: setattr(f, "gbps", lambda *_: None), "Failed to modify QP"),
+        (lambda f: setattr(f, "nccl", lambda _: "libnccl.so.2: not found"), "libnccl.so.2"),
+    ],
+)
+def test_a_check_that_cannot_run_is_undecided_and_says_why(spoil, advice):
+    fleet = ScriptedFleet(h100s(2, ports=1))
+    spoil(fleet)
+    proof = fleet.verify()
+    assert (proof.verdict, proof.suspects) == ("undecided", [])
+    assert advice in proof.summary()
+
+
+def test_without_open_mpi_the_collectives_are_undecided():
+    def refuse(_):
+        raise NodeError("apt install openmpi-bin")
+
+    fleet = ScriptedFleet(h100s(2, ports=1))
+    fleet.nccl = refuse
+    assert check(fleet.verify(), "nccl-tests").status == "undecided"
+
+
+class TestLinks:
+    @pytest.mark.parametrize("count", [3, 4, 8, 9, 33])
+    def test_a_slow_node_is_blamed_and_its_partners_are_cleared(self, count):
+        fleet = ScriptedFleet(infiniband(count))
+        fleet.gbps = lambda source, target, _: 200 if source == 2 else 380
+        proof = fleet.verify()
+        assert (accused(proof), proof.blamed_nodes) == ([(2,)], [2])
+
+    def test_one_slow_port_of_eight_is_named(self):
+        fleet = ScriptedFleet(h100s(4))
+        fleet.gbps = lambda a, b, port: 90 if 3 in (a, b) and port == "mlx5_5" else 380
+        proof = fleet.verify()
+        assert (proof.blamed_nodes, fleet.jobs) == ([3], [])
+        assert "rank 3 mlx5_5" in proof.summary()
+
+    @pytest.mark.parametrize(("count", "path"), [(4, (1, 2)), (8, (0, 7)), (12, (1, 7))])
+    def test_a_slow_pair_of_good_nodes_blames_the_path(self, count, path):
+        fleet = ScriptedFleet(infiniband(count))
+        fleet.gbps = lambda a, b, _: 50 if {a, b} == set(path) else 380
+        proof = fleet.verify()
+        assert (proof.verdict, accused(proof), proof.blamed_nodes) == ("fail", [path], [])
+
+    def test_on_a_triangle_one_slow_edge_is_a_cable_and_two_are_their_node(self):
+        fleet = ScriptedFleet(sparks())
+        fleet.gbps = lambda a, b, _: 20 if {a, b} == {1, 2} else 100
+        assert accused(fleet.verify()) == [(1, 2)]
+        fleet.gbps = lambda a, b, _: 20 if 1 in (a, b) else 100
+        assert accused(fleet.verify()) == [(1,)]
+
+    def test_a_single_slow_reading_is_not_believed(self):
+        fleet, rates = ScriptedFleet(infiniband(3)), itertools.chain([10], itertools.repeat(380))
+        fleet.gbps = lambda *_: next(rates)
+        assert fleet.verify().verdict == "pass"
+
+    def test_two_nodes_far_below_their_rated_speed_fail_but_neither_is_blamed(self):
+        fleet = ScriptedFleet(infiniband(2))
+        fleet.gbps = lambda *_: 100
+        proof = fleet.verify()
+        assert (accused(proof), proof.blamed_nodes) == ([(0, 1)], [])
+        assert "on a link rated 400 Gb/s" in proof.summary()
+        assert fleet.verify(min_link_gbps=90).verdict == "pass"
+
+    def test_one_iperf3_process_is_not_expected_to_fill_a_100_gigabit_link(self):
+        fleet = ScriptedFleet([managed(n, gbps=100) for n in range(2)])
+        fleet.gbps = lambda *_: 18
+        assert fleet.verify().verdict == "pass"
+        fleet.gbps = lambda *_: 0.9
+        assert fleet.verify().verdict == "fail"
+
+    def test_a_node_on_which_perftest_fails_is_blamed(self):
+        fleet = ScriptedFleet(infiniband(4))
+        fleet.gbps = lambda a, b, _: None if 0 in (a, b) else 380
+        assert fleet.verify().blamed_nodes == [0]
+
+    def test_mtu_9000_against_1500_fails_naming_the_link(self):
+        machines = sparks()
+        machines[2].nics[1]["mtu"] = 1500
+        proof = ScriptedFleet(machines).verify()
+        assert [str(suspect) for suspect in proof.suspects] == [
+            "link 1-2: rank 1 enp1s0f0np0 <-> rank 2 enp1s0f1np1: MTU 9000 against 1500"
+        ]
+
+    def test_a_node_that_does_not_answer_on_the_shared_network_is_blamed(self):
+        fleet = ScriptedFleet(infiniband(4))
+        fleet.ping = lambda source, address: 3 if source == 1 or address == "10.0.0.11" else 0
+        assert (fleet.verify().blamed_nodes, fleet.measured) == ([1], [])
+
+    def test_a_link_that_goes_down_during_the_tests_is_caught_by_its_counter(self):
+        fleet, counter = ScriptedFleet(infiniband(2)), "mlx5_0/ports/1/counters/link_downed"
+        fleet.gbps = lambda *_: fleet.machines[1].rdma_files.update({counter: 8}) or 380
+        assert "node 1: during the tests, link_downed of mlx5_0:1 rose" in fleet.verify().summary()
+
+    def test_a_large_fleet_is_measured_once_for_each_node(self):
+        fleet = ScriptedFleet(infiniband(100))
+        assert fleet.verify().verdict == "pass"
+        assert sorted(source for source, _, _ in fleet.measured) == list(range(100))
+
+
+class TestCollectives:
+    def test_sockets_fail_on_an_rdma_fleet_although_the_run_exits_0(self):
+        fleet = ScriptedFleet(h100s(2))
+        fleet.nccl = lambda ranks: fleet.log(ranks, network="Socket", busbw=470)
+        proof = fleet.verify()
+        assert (proof.verdict, statuses(proof)["transport"]) == ("fail", "fail")
+        assert proof.blamed_nodes == []
+
+    def test_sockets_pass_on_ethernet_at_a_share_of_what_iperf3_measured(self):
+        fleet = ScriptedFleet([managed(n).with_gpus(1, "NVIDIA L4") for n in range(2)])
+        fleet.gbps = lambda *_: 16
+        for busbw, verdict in ((0.6, "pass"), (0.4, "fail")):
+            fleet.nccl = lambda ranks, busbw=busbw: fleet.log(ranks, network="Socket", busbw=busbw)
+            assert fleet.verify().verdict == verdict
+
+    def test_two_8_rank_runs_fail_where_one_of_16_was_expected(self):
+        fleet = ScriptedFleet(h100s(2))
+        fleet.nccl = lambda ranks: "".join(fleet.log([rank], busbw=900) for rank in ranks)
+        proof = fleet.verify()
+        assert proof.verdict == "fail"
+        assert "2 separate runs came back where one of 16 ranks was expected" in proof.summary()
+
+    @pytest.mark.parametrize(("busbw", "verdict"), [(210, "pass"), (190, "fail")])
+    def test_the_figure_for_two_hosts_is_not_applied_to_four(self, busbw, verdict):
+        fleet = ScriptedFleet(h100s(4))
+        fleet.nccl = lambda ranks: fleet.log(ranks, busbw=busbw if len(ranks) == 4 else 465)
+        proof = fleet.verify()
+        assert (proof.verdict, proof.suspects) == (verdict, [])
+
+    def test_a_node_that_is_slow_only_with_others_is_found_by_pairs(self):
+        fleet = ScriptedFleet(h100s(5, ports=1))
+        fleet.nccl = lambda rs: fleet.log(rs, busbw=9 if 3 in rs and len(rs) > 1 else 465)
+        assert accused(fleet.verify()) == [(3,)]
+
+    def test_a_node_that_computes_wrong_values_alone_is_found_even_among_two(self):
+        fleet = ScriptedFleet(h100s(2, ports=1))
+        fleet.nccl = lambda ranks: fleet.log(ranks, wrong=int(1 in ranks), busbw=465)
+        assert fleet.verify().blamed_nodes == [1]
+
+    def test_each_node_runs_with_its_own_settings_and_a_pair_with_just_its_cable(self):
+        fleet = ScriptedFleet([machine.with_gpus(1, "NVIDIA GB10") for machine in sparks()])
+        fleet.nccl = lambda ranks: fleet.log(ranks, busbw=3 if {0, 1} <= set(ranks) else 23)
+        proof = fleet.verify()
+        assert accused(proof) == [(0, 1)]
+        assert "below 10 (the floor for three cabled DGX Sparks" in proof.summary()
+        whole, pair = fleet.jobs[:2]
+        assert [node.address for node in whole] == ["10.0.0.10", "10.0.0.11", "10.0.0.12"]
+        assert pair[1].env["NCCL_IB_HCA"] == "=roceP2p1s0f1:1,rocep1s0f1:1"
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(st.data())
+def test_retests_convict_exactly_the_bad_nodes_while_most_are_good(data):
+    ranks = sorted(data.draw(st.sets(st.integers(0, 99), min_size=3, max_size=40)))
+    bad = data.draw(st.sets(st.sampled_from(ranks), max_size=len(ranks) // 3))
+
+    def test(chosen):
+        for batch in pairs.in_rounds(chosen, lambda pair: pair):
+            assert len(set(itertools.chain(*batch))) == 2 * len(batch)
+        return {pair: not bad.intersection(pair) for pair in chosen}
+
+    first = test(pairs.first_pairs(ranks, thorough=False))
+    blame = pairs.attribute(pairs.with_retests(first, ranks, test))
+    assert (set(blame.nodes), blame.paths, blame.unclear) == (bad, [], [])
