@@ -3,7 +3,10 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from provisioner import DeniedError, NoCapacityError, QuotaError
+from provisioner import DeniedError, NoCapacityError, QuotaError, Requirements
+
+H100 = Requirements(cluster=True, gpu_names=("H100",), gpu_count={"min": 8})
+"""Machines that draw on a GPU quota, so that one can refuse them."""
 
 
 def refusals_of(cloud, *, launch, quota):

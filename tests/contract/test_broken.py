@@ -15,15 +15,13 @@ from provisioner import (
     Inventory,
     NoCapacityError,
     QuotaError,
-    Requirements,
     TransientError,
 )
 from provisioner.testing import ComputeContract, SimulatedCloud, SimulatedCompute
 from provisioner.testing.contract_fleet import NewFleet
 from provisioner.threads import concurrently
-from tests.contract.refusals import refusals_of
+from tests.contract.refusals import H100, refusals_of
 
-H100 = Requirements(cluster=True, gpu_names=("H100",), gpu_count={"min": 8})
 FAULTS = []
 
 

@@ -46,12 +46,12 @@ def cloud(project, home, monkeypatch):
 
 
 def test_the_example_provisions_and_fails_over_through_the_real_command(project, cloud):
-    cloud.capacity["red"] = 3
+    cloud.capacity["blue"] = 3
     run = provision(project / "fleet.yaml", "-y", "--json")
     assert run.code == 0, run.err
     attempts = [(attempt["domain"], attempt["outcome"]) for attempt in run.json["attempts"]]
-    assert attempts == [("red", "capacity"), ("blue", "ok")]
-    assert [record.domain for record in cloud.ledger("instance")] == ["blue"] * 4
+    assert attempts == [("blue", "capacity"), ("red", "ok")]
+    assert [record.domain for record in cloud.ledger("instance")] == ["red"] * 4
 
     assert provision("down", "train", "-y").code == 0
     assert cloud.ledger() == []

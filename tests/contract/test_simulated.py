@@ -1,8 +1,7 @@
 import pytest
 
-from provisioner import Requirements
 from provisioner.testing import ComputeContract, SimulatedCloud, SimulatedCompute
-from tests.contract.refusals import refusals_of
+from tests.contract.refusals import H100, refusals_of
 
 WEATHER = {
     "calm": {},
@@ -23,7 +22,7 @@ class TestSimulatedCompute(ComputeContract):
 
     @pytest.fixture
     def requirements(self):
-        return Requirements(cluster=True, gpu_names=("H100",), gpu_count={"min": 8})
+        return H100
 
     @pytest.fixture
     def refusals(self, cloud, compute):

@@ -1,0 +1,91 @@
+"""Accounts on the three emulated clouds, set up as a user's would be: config.yaml and variables.
+
+Import the fixtures that you need into a conftest.py.
+"""
+
+import json
+import time
+from collections import Counter
+from contextlib import ExitStack
+from importlib import import_module
+
+import pytest
+
+from provisioner import Clock
+from provisioner.registry import backend_class
+from provisioner.testing import FakeClock, SimulatedCloud
+
+CLOUDS = ("nebius", "aws", "gcp")
+
+
+class Account:
+    """`cloud` is the truth, and `emulator` its wire protocol."""
+
+    def __init__(self, name, stack):
+        self.name = name
+        self.cloud = SimulatedCloud(clock=Clock(), boot_time=0.2, delete_time=0.1)
+        emulator_class = getattr(
+            import_module(f"tests.emulators.{name}"), f"{name.title()}Emulator"
+        )
+        self.emulator = stack.enter_context(emulator_class(self.cloud))
+        self.emulator.raise_quotas()
+        self.domains = self.emulator.h100_domains
+        self.operations = self.emulator.operations
+
+    def backend(self):
+        backend = backend_class(self.name)
+        return backend(backend.config_type.model_validate(self.emulator.config))
+
+    def calls(self, operation):
+        return self.cloud.calls.count(self.operations[operation])
+
+    def limit(self, quota, amount):
+        self.cloud.quotas[self.emulator.quota_names[quota]] = amount
+
+    def census(self):
+        """How many resources of each kind exist."""
+        return Counter(record.kind for record in self.cloud.ledger())
+
+    def made(self, kind):
+        """All that ever existed, oldest first."""
+        return [record for record in self.cloud.records.values() if record.kind == kind]
+
+
+def write_config(home, sections):
+    (home / "config.yaml").write_text(json.dumps({"backends": sections}))
+
+
+@pytest.fixture
+def open_accounts(home, monkeypatch):
+    """Starts the named clouds, with their quotas lifted and on the wall clock, and logs in."""
+
+    def open_accounts(*names):
+        accounts = [Account(name, stack) for name in names]
+        write_config(home, {account.name: account.emulator.config for account in accounts})
+        for account in accounts:
+            for variable, value in account.emulator.env.items():
+                monkeypatch.setenv(variable, value)
+        return accounts
+
+    with ExitStack() as stack:
+        yield open_accounts
+
+
+@pytest.fixture(params=CLOUDS)
+def account(request, open_accounts):
+    return open_accounts(request.param)[0]
+
+
+@pytest.fixture
+def skip_waits(monkeypatch):
+    """Once called, every `Clock` in this process is one `FakeClock` that starts from the present.
+
+    So the command line, its backends and the emulators all run as they are, and never really wait.
+    """
+
+    def skip_waits():
+        fake = FakeClock(time.time())
+        monkeypatch.setattr(Clock, "now", staticmethod(fake.now))
+        monkeypatch.setattr(Clock, "sleep", staticmethod(fake.sleep))
+
+    return skip_waits
