@@ -1,6 +1,8 @@
 """`Provisioner` for asyncio."""
 
 import asyncio
+import contextvars
+import inspect
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -12,7 +14,7 @@ from typing import Any, Self, TypeVar
 from provisioner.api import Provisioner
 from provisioner.clock import Clock
 from provisioner.compute import Compute, Finding
-from provisioner.errors import CancelledError
+from provisioner.errors import CancelledError, InputError
 from provisioner.events import Event, OnEvent
 from provisioner.models import Offer
 from provisioner.results import Fleet, Plan, Sweep
@@ -25,7 +27,8 @@ class AsyncProvisioner:
     """The methods of `Provisioner`, awaited. `on_event` is called on the event loop.
 
     Cancelling a task rolls its work back, and the task ends only once that is done. If the
-    rollback leaves something behind, the task raises `CleanupError` instead.
+    rollback leaves something behind, the task raises `CleanupError` instead. If the work had
+    already succeeded, the task returns its result.
     """
 
     def __init__(
@@ -42,9 +45,12 @@ class AsyncProvisioner:
         """The `Provisioner` underneath, for use from threads, as with `connect`."""
         # An apply can take an hour, so calls never queue, here or in the loop's own executor.
         self._threads = ThreadPoolExecutor(max_workers=10_000, thread_name_prefix="provisioner")
+        self._watches: set[threading.Event] = set()
 
-    async def offers(self, spec: FleetSpec | None = None) -> list[Offer]:
-        return await self._read(self.blocking.offers, spec)
+    async def offers(
+        self, spec: FleetSpec | None = None, *, on_event: OnEvent | None = None
+    ) -> list[Offer]:
+        return await self._read(partial(self.blocking.offers, spec, on_event=_relay(on_event)))
 
     async def plan(self, spec: FleetSpec) -> Plan:
         return await self._read(self.blocking.plan, spec)
@@ -75,13 +81,20 @@ class AsyncProvisioner:
     async def watch(
         self, *, interval: float = 30, once: bool = False, on_event: OnEvent | None = None
     ) -> None:
-        await self._write(partial(self.blocking.watch, interval=interval, once=once), on_event)
+        watch, stop = partial(self.blocking.watch, interval=interval, once=once), threading.Event()
+        self._watches.add(stop)
+        try:
+            await self._write(watch, on_event, stop)
+        finally:
+            self._watches.remove(stop)
 
     async def doctor(self) -> list[Finding]:
         return await self._read(self.blocking.doctor)
 
     async def close(self) -> None:
-        """Waits for the calls that are under way."""
+        """Stops each `watch`, which would never end, and waits for the other calls."""
+        for stop in self._watches:
+            stop.set()
         await asyncio.to_thread(self._threads.shutdown)
         await asyncio.to_thread(self.blocking.close)
 
@@ -94,14 +107,14 @@ class AsyncProvisioner:
     def _read(self, method: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._threads, method, *args)
 
-    async def _write(self, method: Callable[..., T], on_event: OnEvent | None) -> T:
-        loop, cancel = asyncio.get_running_loop(), threading.Event()
-
-        def relay(event: Event) -> None:
-            if on_event:
-                loop.call_soon_threadsafe(on_event, event)
-
-        work = self._read(partial(method, on_event=relay, cancel=cancel))
+    async def _write(
+        self,
+        method: Callable[..., T],
+        on_event: OnEvent | None,
+        cancel: threading.Event | None = None,
+    ) -> T:
+        cancel = cancel or threading.Event()
+        work = self._read(partial(method, on_event=_relay(on_event), cancel=cancel))
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -114,3 +127,17 @@ class AsyncProvisioner:
                 if (result := work.result()) is not None:
                     return result
             raise
+
+
+def _relay(on_event: OnEvent | None) -> OnEvent | None:
+    """What any thread can call to have `on_event` run on this loop, in this task's context."""
+    if on_event is None:
+        return None
+    if inspect.iscoroutinefunction(on_event):
+        raise InputError("on_event is never awaited. Pass a plain function, such as put_nowait.")
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+
+    def relay(event: Event) -> None:
+        loop.call_soon_threadsafe(on_event, event, context=context)
+
+    return relay

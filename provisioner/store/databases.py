@@ -1,7 +1,6 @@
 """All that differs between SQLite and PostgreSQL: connecting, locking and upserts."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from provisioner.errors import InputError, StoreError
-from provisioner.files import private_folder
+from provisioner.files import private_folder, write_private
 
 Release = Callable[[], None]
 
@@ -45,16 +44,25 @@ class Database(ABC):
             )
         return self._upserts[table]
 
+    def damaged(self, symptom: str) -> StoreError:
+        return StoreError(
+            f"The state in {self.label} is damaged: {symptom}. Restore a backup, or move the "
+            "state away and run `provision gc --all-owners` to see what is in the clouds."
+        )
+
+    def _explain(self, error: BaseException) -> StoreError:
+        cause = str(error).strip().partition("\n")[0]
+        if password := self.engine.url.password:
+            cause = cause.replace(password, "***")
+        return StoreError(f"The state in {self.label} cannot be used: {cause}")
+
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
         """Drop the statement and the cause, either of which could show a password."""
         try:
             yield
         except (SQLAlchemyError, OSError) as error:
-            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-            if password := self.engine.url.password:
-                cause = cause.replace(password, "***")
-            raise StoreError(f"The state in {self.label} cannot be used: {cause}") from None
+            raise self._explain(getattr(error, "orig", None) or error) from None
 
 
 class Sqlite(Database):
@@ -72,9 +80,8 @@ class Sqlite(Database):
 
     def _make_file(self, *_: object) -> None:
         """SQLite would make it world-readable. Its journal files copy this one's mode."""
-        private_folder(self._path.parent)
-        with suppress(FileExistsError):
-            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        if not self._path.exists():
+            write_private(self._path, b"", replace=False)
 
     def _configure(self, connection: Any, _: object) -> None:
         if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
@@ -104,7 +111,12 @@ class Sqlite(Database):
     def check(self, connection: Connection) -> None:
         verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
         if verdict != "ok":
-            raise StoreError(f"The state in {self.label} is damaged: {verdict}")
+            raise self.damaged(str(verdict).rpartition("\n")[2])
+
+    def _explain(self, error: BaseException) -> StoreError:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return self.damaged(str(error))
+        return super()._explain(error)
 
 
 class Postgres(Database):
@@ -112,7 +124,13 @@ class Postgres(Database):
     _SERVER_KEEPALIVE = (
         "SET tcp_keepalives_idle=20; SET tcp_keepalives_interval=5; SET tcp_keepalives_count=4"
     )
-    _CLIENT_DEFAULTS = (("connect_timeout", "10"), ("tcp_user_timeout", "30000"))
+    _CLIENT_DEFAULTS = (
+        ("connect_timeout", "10"),
+        ("tcp_user_timeout", "30000"),
+        ("keepalives_idle", "20"),
+        ("keepalives_interval", "5"),
+        ("keepalives_count", "4"),
+    )
 
     def __init__(self, url: URL) -> None:
         from sqlalchemy.dialects.postgresql import insert
@@ -124,7 +142,10 @@ class Postgres(Database):
             drivername="postgresql+psycopg", query={**dict(self._CLIENT_DEFAULTS), **url.query}
         )
         try:
-            self.engine = create_engine(url, pool_pre_ping=True, max_overflow=-1)
+            # Under a stricter default, a transaction would not see what it had waited for.
+            self.engine = create_engine(
+                url, pool_pre_ping=True, max_overflow=-1, isolation_level="READ COMMITTED"
+            )
         except ImportError:
             raise InputError(
                 "PostgreSQL needs psycopg. In a clone of fleet-provisioner, run: "
@@ -138,6 +159,8 @@ class Postgres(Database):
         connection.commit()
 
         def release() -> None:
+            if connection.invalidated:
+                return  # The lock went with its session.
             try:
                 connection.exec_driver_sql(f"SELECT pg_advisory_unlock({key})")
                 connection.commit()
@@ -161,6 +184,9 @@ def _lock_key(name: str) -> int:
 def connect(url: str | None, default_path: Path) -> Database:
     if not url:
         return Sqlite(default_path)
+    if url.partition("://")[2].partition(":")[2].count("@") > 1:
+        # The rest of the password would be taken for the host, looked up, and shown in errors.
+        raise InputError("Write each @ in the database URL's password as %40.")
     with suppress(ArgumentError, ValueError):
         parsed = make_url(url)
         if parsed.get_backend_name() in ("postgresql", "postgres"):

@@ -1,0 +1,68 @@
+"""Fleets as rows, and rows as fleets."""
+
+from itertools import groupby
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, bindparam, literal, select
+
+from provisioner.errors import InputError
+from provisioner.records import Entry, FleetRecord, GroupEntry, NodeEntry, SideEntry
+from provisioner.store import schema
+from provisioner.store.databases import Database
+from provisioner.store.ledger import Commit
+
+_RECORD = "fleet"
+_ENTRY_TYPES: dict[str, type[Entry]] = {"node": NodeEntry, "group": GroupEntry, "side": SideEntry}
+_TYPE_NAMES = {entry_type: name for name, entry_type in _ENTRY_TYPES.items()}
+_DROP = schema.resources.delete().where(
+    schema.resources.c.fleet_id == bindparam("fleet"), schema.resources.c.key == bindparam("which")
+)
+
+
+def load(
+    database: Database, connection: Connection, name: str | None
+) -> list[tuple[FleetRecord, list[Entry]]]:
+    """Every fleet, or the named one. It is one query, so that it shows one moment."""
+    fleets, resources = schema.fleets, schema.resources
+    # A union, not a join, so that a fleet's record is not sent again with each of its nodes.
+    records = select(fleets.c.name, literal(_RECORD).label("type"), fleets.c.record.label("json"))
+    entries = select(fleets.c.name, resources.c.type, resources.c.entry).join(
+        resources, resources.c.fleet_id == fleets.c.id
+    )
+    if name is not None:
+        records, entries = (q.where(fleets.c.name == name) for q in (records, entries))
+    rows = connection.execute(records.union_all(entries))
+    in_order = sorted(rows, key=lambda row: (str(row.name), row.type != _RECORD))
+    found = []
+    for fleet, (head, *rest) in groupby(in_order, key=lambda row: row.name):
+        try:
+            record = FleetRecord.model_validate_json(head.json)
+            parsed = [_ENTRY_TYPES[row.type].model_validate_json(row.json) for row in rest]
+        except (ValidationError, InputError, KeyError):
+            raise database.damaged(f"the record of the fleet {fleet} is unreadable") from None
+        found.append((record, sorted(parsed, key=lambda entry: (entry.requested_at, entry.key))))
+    return found
+
+
+def save(database: Database, connection: Connection, commit: Commit) -> None:
+    upsert, fleet_id = database.upsert, commit.fleet_id
+    if record := commit.record:
+        row = {"id": fleet_id, "name": record.name, "record": record.model_dump_json()}
+        connection.execute(upsert(schema.fleets), row)
+    if gone := commit.drop + commit.bury:
+        connection.execute(_DROP, [{"fleet": fleet_id, "which": entry.key} for entry in gone])
+    if commit.put:
+        connection.execute(upsert(schema.resources), [_resource(fleet_id, e) for e in commit.put])
+    if commit.bury:
+        tombstones = [_tombstone(fleet_id, entry) for entry in commit.bury]
+        connection.execute(upsert(schema.tombstones), tombstones)
+
+
+def _resource(fleet_id: str, entry: Entry) -> dict[str, object]:
+    kind, json = _TYPE_NAMES[type(entry)], entry.model_dump_json()
+    return {"fleet_id": fleet_id, "key": entry.key, "type": kind, "entry": json}
+
+
+def _tombstone(fleet_id: str, entry: Entry) -> dict[str, object]:
+    scope, at = entry.resource.scope.model_dump_json(), entry.requested_at
+    return {"fleet_id": fleet_id, "key": entry.key, "scope": scope, "requested_at": at}
