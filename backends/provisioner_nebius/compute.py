@@ -159,7 +159,8 @@ class NebiusCompute(Compute):
     def create_instance(
         self, offer: Offer, config: InstanceConfig, placement_group: PlacementGroup | None
     ) -> Instance:
-        cluster_id = placement_group.id if placement_group else ""
+        group = placement_group
+        cluster_id = group.id if group and group.tenure == "owned" else ""
         metadata = {
             "parent_id": offer.scope.account,
             "name": config.name,

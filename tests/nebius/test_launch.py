@@ -87,7 +87,9 @@ def test_another_public_family_can_be_named(backend, cloud):
 
 def test_cpu_nodes_need_no_gpu_cluster_and_no_drivers(backend, cloud):
     offer = suitable(backend, gpu_names=None, gpu_count=Bounds(max=0))[0]
-    fleet = Fleet(backend, offer).add()
+    fleet = Fleet(backend, offer)
+    fleet.group = fleet.group.replace(id=fleet.group.name)  # The engine leaves no id empty.
+    fleet.add()
     assert (fleet.group.tenure, cloud.ledger("group")) == ("implicit", [])
     assert disk(cloud).source_image_family.image_family == "ubuntu24.04-driverless"
 
