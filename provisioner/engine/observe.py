@@ -85,30 +85,32 @@ def absorb(job: Job, inventory: Inventory) -> dict[str, Entry]:
             found[key] = _merge(entry, resource, now)
         elif not (isinstance(resource, Instance) and resource.status == "terminated"):
             found[key] = stray(resource, key)
-    job.ledger.write(entry for key, entry in found.items() if entry != job.ledger.get(key))
+    job.ledger.write(entry for key, entry in found.items() if entry is not job.ledger.get(key))
     return found
 
 
 def _merge(entry: Entry, listed: Resource, now: float) -> Entry:
+    """The entry itself if the listing has no news of it, which is the usual case."""
     known = entry.resource
-    lasting = {
+    news: dict[str, object] = {
         "id": listed.id or known.id,
         "backend_data": known.backend_data | listed.backend_data,
     }
-    if not (isinstance(entry, NodeEntry) and isinstance(listed, Instance)):
-        return entry.replace(resource=known.replace(**lasting), seen=True)
-    was = entry.resource
-    instance = listed.replace(
-        **lasting,
-        name=was.name,
-        instance_type=listed.instance_type or was.instance_type,
-        failure=None if listed.status == "running" else listed.failure or was.failure,
-        topology=listed.topology or was.topology,
-        private_ip=listed.private_ip or was.private_ip,
-        # A listing can lag behind an address that was attached after boot.
-        public_ip=listed.public_ip or (was.public_ip if listed.status == "running" else None),
-    )
-    return _follow(entry.replace(seen=True), instance, now)
+    if isinstance(known, Instance) and isinstance(listed, Instance):
+        is_running = listed.status == "running"
+        news |= {
+            "status": listed.status,
+            "failure": None if is_running else listed.failure or known.failure,
+            "topology": listed.topology or known.topology,
+            "private_ip": listed.private_ip or known.private_ip,
+            # A listing can lag behind an address that was attached after boot.
+            "public_ip": listed.public_ip or (known.public_ip if is_running else None),
+            "attached": listed.attached,
+        }
+    if entry.seen and all(getattr(known, field) == value for field, value in news.items()):
+        return entry
+    entry = entry.replace(resource=known.replace(**news), seen=True)
+    return _follow(entry, entry.resource, now) if isinstance(entry, NodeEntry) else entry
 
 
 def _follow(node: NodeEntry, instance: Instance, now: float) -> NodeEntry:

@@ -21,6 +21,16 @@ class Commit:
     bury: list[Entry]
 
 
+@dataclass(eq=False)
+class _Write:
+    put: list[Entry]
+    drop: list[Entry]
+    bury: list[Entry]
+    changes: dict[str, Any]
+    outcome: list[tuple[Entry | None, Entry | None]] | None = None
+    """Each entry before and after, once it is committed."""
+
+
 class Ledger:
     """Without `commit` it is a reader's own copy, and its changes go nowhere."""
 
@@ -31,10 +41,11 @@ class Ledger:
         commit: Callable[[Commit], None] | None = None,
     ) -> None:
         self.record = record
-        self.on_change: Callable[[Entry | None, Entry | None], None] | None = None
+        self.on_change: Callable[[Entry | None, Entry | None], None] = lambda old, new: None
         self._entries = {entry.key: entry for entry in entries}
         self._commit = commit
         self._lock = threading.Lock()
+        self._waiting: list[_Write] = []
 
     def get(self, key: str) -> Entry | None:
         return self._entries.get(key)
@@ -69,29 +80,40 @@ class Ledger:
     ) -> None:
         """Do all of it in one transaction. `changes` are to the fleet's record.
 
-        An entry that is buried leaves a tombstone.
+        An entry that is buried leaves a tombstone. Threads that write at the same moment share
+        a transaction, so that a thousand creates do not wait for a thousand flushes of the disk.
+        They must be writing different entries.
         """
+        mine = _Write(list(put), list(drop), list(bury), changes)
+        if not (mine.put or mine.drop or mine.bury or changes):
+            return
+        self._waiting.append(mine)
         with self._lock:
-            record = self.record.replace(**changes) if changes else None
-            commit = Commit(self.record.id, record, list(put), list(drop), list(bury))
-            if self._commit and (record or commit.put or commit.drop or commit.bury):
-                self._commit(commit)
-            self.record = record or self.record
-            pairs: list[tuple[Entry | None, Entry | None]] = [
-                (self._entries.pop(entry.key, None), None) for entry in commit.drop + commit.bury
-            ]
-            for entry in commit.put:
-                pairs.append((self._entries.get(entry.key), entry))
-                self._entries[entry.key] = entry
-        if self.on_change:
-            for old, new in pairs:
-                self.on_change(old, new)
+            if mine.outcome is None:
+                self._flush(mine)
+        for old, new in mine.outcome or ():
+            self.on_change(old, new)
 
-    def require_lock(self) -> None:
-        """Raise `StoreError` if the right to change this fleet has been lost."""
-        with self._lock:
+    def _flush(self, mine: _Write) -> None:
+        writes = self._waiting.copy()
+        changes = {name: value for write in writes for name, value in write.changes.items()}
+        record = self.record.replace(**changes) if changes else None
+        try:
             if self._commit:
-                self._commit(Commit(self.record.id, None, [], [], []))
+                put = [entry for write in writes for entry in write.put]
+                drop = [entry for write in writes for entry in write.drop]
+                bury = [entry for write in writes for entry in write.bury]
+                self._commit(Commit(self.record.id, record, put, drop, bury))
+        except BaseException:
+            self._waiting.remove(mine)  # Each of the others meets the failure in its own turn.
+            raise
+        del self._waiting[: len(writes)]
+        self.record = record or self.record
+        entries = self._entries
+        for write in writes:
+            write.outcome = [(entries.pop(e.key, None), None) for e in write.drop + write.bury]
+            write.outcome += [(entries.get(entry.key), entry) for entry in write.put]
+            entries.update((entry.key, entry) for entry in write.put)
 
     def doom(self, entries: Iterable[Entry], **changes: Any) -> None:
         self.write((e.replace(doomed=True) for e in entries if not e.doomed), **changes)

@@ -69,7 +69,10 @@ def in_a_terminal(*args, answer, env=None):
     os.close(theirs)
     screen = read_until(ours, r"\[y/N\]").string.encode()
     os.write(ours, answer)
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):
+    with (
+        os.fdopen(ours, "rb", buffering=0) as terminal,
+        pytest.raises(OSError, match="Input/output"),
+    ):
         while chunk := terminal.read(4096):
             screen += chunk
     return process.wait(), screen.decode()
