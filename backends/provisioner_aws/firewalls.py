@@ -49,7 +49,7 @@ def create(region: Region, firewall: SideResource) -> SideResource:
         for outcome in concurrently(lambda a: persist(lambda: authorize(a), region.clock), rules):
             outcome.result()
     except BackendError as error:
-        if not isinstance(error, TransientError):  # which promises that nothing was made
+        if not isinstance(error, TransientError):  # Any other promises that nothing was made.
             _undo(region, firewall.replace(id=group_id), error)
         raise
     return firewall.replace(id=group_id, backend_data=data.dump())
@@ -81,15 +81,10 @@ def _create_or_find(region: Region, firewall: SideResource) -> str:
 
 
 def _ssh_rules(cidrs: tuple[str, ...]) -> list[Json]:
-    return [
-        {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
-        | (
-            {"Ipv6Ranges": [{"CidrIpv6": cidr}]}
-            if ":" in cidr
-            else {"IpRanges": [{"CidrIp": cidr}]}
-        )
-        for cidr in dict.fromkeys(cidrs)
-    ]
+    ranges = [{"CidrIp": cidr} for cidr in dict.fromkeys(cidrs)]
+    return (
+        [{"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": ranges}] if cidrs else []
+    )
 
 
 def delete(region: Region, firewall: SideResource) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from provisioner import (
     BackendError,
@@ -21,7 +22,8 @@ from provisioner_aws import errors, quotas, request, tags
 from provisioner_aws.account import Json, Region, chunks, filters
 from provisioner_aws.data import InstanceData, Made
 
-_STATUSES = {
+_Status = Literal["starting", "running", "stopped", "terminating", "terminated"]
+_STATUSES: dict[str, _Status] = {
     "pending": "starting",
     "running": "running",
     "stopping": "stopped",
@@ -44,10 +46,11 @@ def launch(
     min_count: int,
 ) -> list[Instance]:
     params = request.run_instances(offer, configs, group, min_count)
+    group_made_at = Made.of(group).made_at if group else None
     firewall = request.firewall_of(configs[0])
     try:
         with (
-            region.awaiting("InvalidPlacementGroup.Unknown", group and Made.of(group).made_at),
+            region.awaiting("InvalidPlacementGroup.Unknown", group_made_at),
             region.awaiting("InvalidGroup.NotFound", Made.of(firewall).made_at),
         ):
             rows = region.once("ec2:RunInstances", **params)["Instances"]
@@ -63,13 +66,9 @@ def launch(
         group=params["Placement"].get("GroupName"),
         has_efa=offer.instance_type.has_fast_fabric,
     ).dump()
-    return [
-        _instance(row, offer.scope, config.ownership, config.token).replace(
-            name=config.name, backend_data=data
-        )
-        for row in sorted(rows, key=lambda row: row["AmiLaunchIndex"])
-        for config in [configs[row["AmiLaunchIndex"]]]
-    ]
+    nodes = [_instance(row, offer.scope, configs[0].ownership, configs[0].token) for row in rows]
+    nodes.sort(key=lambda node: node.index)
+    return [node.replace(name=configs[node.index].name, backend_data=data) for node in nodes]
 
 
 def _vcpu_quota_error(error: BackendError, offer: Offer) -> QuotaError:
@@ -94,15 +93,17 @@ def listed(region: Region, scope: Scope, selector: Selector) -> list[Instance]:
         wanted["instance-state-name"] = [state for state in _STATUSES if state != "pending"]
     found = {node.id: node for node in booting}
     for row, ownership in tags.selected(_describe(region, wanted), selector):
-        node = _instance(row, scope, ownership, tags.of(row).get(tags.TOKEN, row["InstanceId"]))
+        token = tags.of(row).get(tags.TOKEN) or str(row["InstanceId"])
+        node = _instance(row, scope, ownership, token)
         found[node.id] = node.replace(name=known[node.id].name) if node.id in known else node
     return list(found.values())
 
 
 def _booting_crowd(region: Region, known: Sequence[Instance]) -> list[Instance]:
-    """The nodes of a large launch that are not worth downloading until they stop being pending.
+    """The nodes of a large launch, which are not worth downloading while they are pending.
 
-    Only a listing's filter can hide these: even if terminated, they are too young to be unlisted.
+    Those that a listing of every other state lacks are still pending: had they been terminated,
+    they would be too young to have dropped out of it.
     """
     booting = [node for node in known if node.status != "running"]
     since = region.clock.now() - _BOOT_WINDOW
@@ -131,7 +132,7 @@ def _instance(row: Json, scope: Scope, ownership: Ownership, token: str) -> Inst
         ownership=ownership,
         token=token,
         index=row["AmiLaunchIndex"],
-        status=status,  # type: ignore[arg-type]
+        status=status,
         failure=None if status in ("starting", "running") else _failure(row),
         instance_type=row["InstanceType"],
         spot=row.get("InstanceLifecycle") == "spot",

@@ -18,7 +18,9 @@ _LISTERS: list[tuple[str, _Lister]] = [
 
 def take_inventory(account: Account, selector: Selector) -> Inventory:
     try:
-        scopes = selector.scopes or tuple(map(account.scope, account.region_names()))
+        scopes = selector.scopes or tuple(
+            Scope(backend=BACKEND, region=name) for name in account.region_names()
+        )
     except BackendError as error:
         return Inventory(problems=(f"{BACKEND}: {error}",))
     outcomes = concurrently(lambda scope: _read(account, scope, selector), scopes)
@@ -32,6 +34,7 @@ def _read(account: Account, scope: Scope, selector: Selector) -> Inventory:
 
     try:
         region = account.enter(scope)
+        scope = account.scope(region.name)
         outcomes = concurrently(read_kind, _LISTERS[:1] if selector.instances_only else _LISTERS)
         return sum((outcome.result() for outcome in outcomes), Inventory(scopes=(scope,)))
     except BackendError as error:

@@ -18,7 +18,8 @@ _MAX_DISK_GB = 16 * 1024
 _TYPE_NAME = re.compile(r"[a-z][a-z0-9-]*\.[a-z0-9-]+")
 _MARKETS = {"on-demand": [False], "spot": [True], "auto": [False, True]}
 _EGRESS_ADVICE = (
-    "List subnets that route through a NAT gateway under backends.aws.subnets in config.yaml"
+    "List subnets that route through a NAT gateway under backends.aws.subnets in config.yaml "
+    "(with `public_ips: none`)"
 )
 
 
@@ -136,8 +137,8 @@ class Shop:
             return found.spot_prices.get((name, zone)), ()
         if name in found.prices or found.scope.region not in hardware.prices:
             return found.prices.get(name), ()
-        note = f"The price of {name} is from the catalogue of {self.catalog.date}."
-        return hardware.prices[found.scope.region], (note,)
+        note = f"AWS gave no live price, so this one is from the catalogue of {self.catalog.date}."
+        return hardware.prices[found.scope.region], (note,) if found.subnets else ()
 
     def _quotas(self, found: Survey, instance_type: InstanceType, spot: bool) -> tuple[Quota, ...]:
         limit = quotas.vcpu_limit(instance_type.name, spot=spot)

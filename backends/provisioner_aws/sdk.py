@@ -16,11 +16,11 @@ from botocore.config import Config
 from botocore.loaders import JSONFileLoader, Loader
 from botocore.parsers import ResponseParserError
 
-from provisioner import BackendError, DeniedError, InvalidError, TransientError
+from provisioner import DeniedError, InvalidError, TransientError
 from provisioner_aws.config import AwsConfig
 from provisioner_aws.errors import FIX_CREDENTIALS, translate
 
-CONNECTIONS = 16
+_CONNECTIONS = 16
 _SERVICES = {"servicequotas": "service-quotas"}  # where IAM's name is not boto3's
 _CARDS_START, _CARDS_END = b"<networkInterfaceSet>", b"</networkInterfaceSet>"
 
@@ -59,8 +59,9 @@ class Sdk:
         is_loopback = bool(self._endpoint and self._endpoint.startswith("http://"))
         config = Config(
             retries={"total_max_attempts": 1},  # It would retry a shortage, which is a 5xx.
-            defaults_mode="legacy",  # "auto" asks the metadata address where we are.
-            max_pool_connections=CONNECTIONS,
+            # "auto" would ask the metadata address where we are. The stubs have its type wrong.
+            defaults_mode="legacy",  # type: ignore[arg-type]
+            max_pool_connections=_CONNECTIONS,
             connect_timeout=5,
             read_timeout=60,
             proxies={} if is_loopback else None,
@@ -96,18 +97,19 @@ def _without_prose(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
-def _drop_network_cards(response_dict: dict[str, Any], **_: object) -> None:
+def _drop_network_cards(**event: Any) -> None:
     """Cut the interfaces from a reply about instances before it is parsed.
 
     We never read them, and with 32 cards to a node they are nearly all of the work.
     """
-    body, kept, position = response_dict["body"], [], 0
+    response = event["response_dict"]
+    body, kept, position = response["body"], [], 0
     while (start := body.find(_CARDS_START, position)) >= 0:
         if (end := body.find(_CARDS_END, start)) < 0:
             break
         kept.append(body[position:start])
         position = end + len(_CARDS_END)
-    response_dict["body"] = b"".join((*kept, body[position:]))
+    response["body"] = b"".join((*kept, body[position:]))
 
 
 @contextmanager
@@ -125,8 +127,5 @@ def _translated(action: str) -> Iterator[None]:
         raise InvalidError(f"{action}: {error}") from None
     except exceptions.BotoCoreError as error:
         # With the network and the request ruled out, what remains is the user's AWS set-up.
-        raise _unusable_setup(error) from None
-
-
-def _unusable_setup(error: Exception) -> BackendError:
-    return DeniedError(f"{str(error).rstrip('. ')}. {FIX_CREDENTIALS}", reach="backend")
+        message = f"{str(error).rstrip('. ')}. {FIX_CREDENTIALS}"
+        raise DeniedError(message, reach="backend") from None

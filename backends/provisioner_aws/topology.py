@@ -18,8 +18,8 @@ def read_topology(region: Region, nodes: Sequence[Instance]) -> dict[str, tuple[
     # Asking by id would rule out MaxResults, and leave pages of 20.
     params: Json = {"GroupNames": [data.group]}
     if not data.group:
-        place = {"availability-zone": data.zone, "instance-type": nodes[0].instance_type}
-        params = {"Filters": filters({**place})}
+        alike = filters({"availability-zone": data.zone, "instance-type": nodes[0].instance_type})
+        params = {"Filters": alike}
     paths: dict[str, tuple[str, ...]] = {}
     with suppress(BackendError):
         while True:

@@ -1,0 +1,52 @@
+import pytest
+
+from provisioner import ProvisionerError
+from tests.aws.conftest import spec
+
+P5 = "p5.48xlarge"
+
+
+def test_a_reservation_that_only_partly_fits_a_new_group_gets_none_and_keeps_efa(p, aws, cloud):
+    cloud.quotas[aws.quota_names["gpus"]] = 0  # Its vCPUs were counted when it was made.
+    reservation = aws.add_reservation(
+        "us-east-1b", P5, 16, room_in_a_new_group=11, tenancy="dedicated"
+    )
+    fleet = p.apply(spec(16, reservation=reservation))
+    assert (len(fleet.nodes), fleet.interconnect) == (16, "efa")
+    assert {len(record.data["interfaces"]) for record in cloud.ledger("instance")} == {32}
+    assert cloud.room(reservation, P5) == 0
+    assert "CreatePlacementGroup" not in cloud.calls
+
+
+def test_a_reservations_own_group_is_used_and_survives_down(p, aws, cloud):
+    reservation = aws.add_reservation("us-east-1c", P5, 4, group="theirs")
+    [group] = cloud.ledger()
+    assert p.apply(spec(2, reservation=reservation)).placement_group.name == "theirs"
+    p.apply(spec(3, reservation=reservation))
+    assert [group.id in record.uses for record in cloud.ledger("instance")] == [True] * 3
+    p.down("train")
+    assert cloud.ledger() == [group]
+    assert "DeletePlacementGroup" not in cloud.calls
+
+
+def test_a_capacity_block_gets_no_group_and_the_plan_says_when_it_ends(p, aws, cloud):
+    block = aws.add_reservation("us-east-1a", P5, 2, block=True)
+    [candidate] = p.plan(spec(reservation=block)).candidates
+    assert any("2027-01-16 11:30 UTC" in note for note in candidate.offer.notes)
+    assert p.apply(spec(reservation=block)).status == "ready"
+    [launch] = aws.sent("RunInstances")
+    assert launch["InstanceMarketOptions"] == {"MarketType": "capacity-block"}
+    assert not cloud.ledger("group")
+
+
+def test_a_reservation_that_cannot_be_used_buys_nothing_in_its_place(p, aws, cloud):
+    later = aws.add_reservation("us-east-1a", P5, 2, block=True, state="scheduled")
+    small = aws.add_reservation("us-east-1a", P5, 1)
+    for reservation, words in [
+        (later, "scheduled until 2027-01-14"),
+        (small, "nodes: 2"),
+        ("cr-00000000000000000", "reservation: cr-0"),
+    ]:
+        with pytest.raises(ProvisionerError, match=words):
+            p.apply(spec(reservation=reservation))
+    assert not cloud.records
