@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from provisioner.errors import InvalidError
 from provisioner.models import BackendData, InstanceType, Offer, Scope
 from provisioner_slurm import site
 from provisioner_slurm.config import Hardware, SlurmConfig
@@ -35,9 +36,7 @@ def partition_offers(
     scope: Scope, nodes: Sequence[Node], config: SlurmConfig, reservation: str | None
 ) -> Iterator[Offer]:
     leaves = [switch.nodes for switch in site.switches() if switch.level == 0]
-    for partition in site.partitions():
-        if config.partitions is not None and partition.name not in config.partitions:
-            continue
+    for partition in _chosen(site.partitions(), config):
         kinds = kinds_of_node(partition.name, nodes, config)
         for kind in sorted(kinds, key=_size):
             names = {node.name for node in kinds[kind]}
@@ -73,6 +72,17 @@ def attach_offer(scope: Scope, job: Job, first_node: Node, config: SlurmConfig) 
         available=len(job.nodes),
         notes=(f"These nodes are those of this job, {job.id}. `down` leaves it running.",),
         backend_data=Terms(attach_to=job.id).dump(),
+    )
+
+
+def _chosen(partitions: list[Partition], config: SlurmConfig) -> list[Partition]:
+    if config.partitions is None:
+        return partitions
+    if chosen := [partition for partition in partitions if partition.name in config.partitions]:
+        return chosen
+    raise InvalidError(
+        f"None of the config's partitions ({', '.join(config.partitions)}) is up and open to you. "
+        f"These are: {', '.join(partition.name for partition in partitions) or 'none'}."
     )
 
 

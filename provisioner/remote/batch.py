@@ -4,15 +4,17 @@ import asyncio
 import queue
 import secrets
 from collections.abc import Awaitable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from provisioner.remote import script
 from provisioner.remote.commands import Command, Line, Outcome, Result, Stream, with_tail
 from provisioner.remote.output import Output
 from provisioner.remote.transport import Shell, Transport, UnreachableError, UntrustedError
 from provisioner.roster import Host
+
+T = TypeVar("T")
 
 _START_SECONDS = 60  # for a login shell's start-up files, or for Slurm to launch a step
 _STOP_SECONDS = script.GRACE_SECONDS + 15
@@ -41,46 +43,42 @@ class Batch:
     async def run(self) -> dict[int, Result]:
         try:
             jobs = self._jobs.values()
-            if self._fail_fast:
-                # All or none: nothing starts until every node has answered.
-                failures = await asyncio.gather(*map(self._connect, jobs))
-                if any(failures):
-                    return {
-                        rank: failure or Result(rank, "stopped", reason=_STOPPED)
-                        for rank, failure in zip(self._jobs, failures, strict=True)
-                    }
+            # All or none: with `fail_fast`, nothing starts until every node has answered.
+            failures = await asyncio.gather(*map(self._connect, jobs)) if self._fail_fast else []
+            if any(failures):
+                return {r: f or _stopped(r) for r, f in zip(self._jobs, failures, strict=True)}
             return {result.rank: result for result in await asyncio.gather(*map(self._run, jobs))}
         finally:
             self.lines.put(None)
 
     async def _connect(self, job: Job) -> Result | None:
-        connecting = asyncio.ensure_future(job.transport.connect(job.host))
-        await _first(connecting, self.stop.wait())
-        if not connecting.done():
-            connecting.cancel()
-            return Result(job.host.rank, "stopped", reason=_STOPPED)
         try:
-            connecting.result()
+            await self._unless_stopped(job.transport.connect(job.host))
         except UnreachableError as error:
-            return _unreached(job.host, error)
-        return None
+            return _unreached(job.host.rank, error)
+        return _stopped(job.host.rank) if self.stop.is_set() else None
 
     async def _run(self, job: Job) -> Result:
-        result = await self._connect(job)
-        if result is None:
-            try:
-                async with job.transport.shell(job.host) as shell:
-                    result = await self._converse(job, shell)
-            except UnreachableError as error:
-                result = _unreached(job.host, error)
+        try:
+            async with AsyncExitStack() as stack:
+                opening = stack.enter_async_context(job.transport.shell(job.host))
+                shell = await self._unless_stopped(opening)
+                result = await self._converse(job, shell) if shell else _stopped(job.host.rank)
+        except UnreachableError as error:
+            result = _unreached(job.host.rank, error)
         if self._fail_fast and not result.ok:
             self.stop.set()
         return result
 
+    async def _unless_stopped(self, work: Awaitable[T]) -> T | None:
+        task = asyncio.ensure_future(work)
+        await _first(task, self.stop.wait())
+        task.cancel()
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
     async def _converse(self, job: Job, shell: Shell) -> Result:
         rank, marker = job.host.rank, secrets.token_hex(16)
-        if self.stop.is_set():
-            return Result(rank, "stopped", reason=_STOPPED)
         keep = _STREAMED_BYTES_KEPT if self._streamed else None
         out, err, started = Output(marker, keep), Output(marker, keep), asyncio.Event()
         linger = job.transport.ends_leftovers
@@ -94,17 +92,18 @@ class Batch:
         )
         try:
             await _first(reading, started.wait(), self.stop.wait(), timeout=_START_SECONDS)
-            if out.started or err.started:
-                await _first(reading, self.stop.wait(), timeout=job.command.timeout)
-            elif not self.stop.is_set():
+            if not (started.is_set() or self.stop.is_set()):
                 said = err.text + out.text
                 raise UnreachableError(with_tail(f"no shell started on {job.host.name}", said))
+            await _first(reading, self.stop.wait(), timeout=job.command.timeout)
             outcome, reason = self._verdict(job, out, finished=reading.done())
             if not reading.done():
                 with suppress(OSError):
                     shell.stdin.write_eof()
                 await _first(reading, timeout=_STOP_SECONDS)
         finally:
+            if out.exit_code is None:
+                shell.abort()
             reading.cancel()
             await asyncio.gather(reading, return_exceptions=True)
         code = out.exit_code if outcome == "exited" else None
@@ -136,9 +135,13 @@ class Batch:
                 return
 
 
-def _unreached(host: Host, error: UnreachableError) -> Result:
+def _stopped(rank: int) -> Result:
+    return Result(rank, "stopped", reason=_STOPPED)
+
+
+def _unreached(rank: int, error: UnreachableError) -> Result:
     outcome: Outcome = "untrusted" if isinstance(error, UntrustedError) else "unreachable"
-    return Result(host.rank, outcome, reason=str(error))
+    return Result(rank, outcome, reason=str(error))
 
 
 async def _first(

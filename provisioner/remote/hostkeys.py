@@ -29,6 +29,13 @@ class Trust:
     file: Path
     """Where the keys are recorded, under `name`."""
 
+    @property
+    def algorithms(self) -> str | tuple[()]:
+        """The kinds of key to ask for: no certificate, unless a known authority could vouch."""
+        if self.keys:
+            return ()  # those of the keys
+        return "default" if self.authorities else "-*-cert-v01@openssh.com"
+
     def refusal(self, route: Route) -> UntrustedError:
         if not self.keys:
             return UntrustedError(f"your known_hosts rejects the host key of {route}")

@@ -29,11 +29,7 @@ class PrefixTransport:
             pipes.callback(stdin.close)
             stdout = await _reader(process.stdout, pipes)
             stderr = await _reader(process.stderr, pipes)
-            try:
-                yield Shell(stdin, stdout, stderr)
-            except BaseException:
-                process.terminate()
-                raise
+            yield Shell(stdin, stdout, stderr, abort=process.terminate)
 
 
 def _start(argv: list[str]) -> subprocess.Popen[bytes]:

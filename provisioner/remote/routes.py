@@ -46,7 +46,7 @@ class Route:
 class Routes:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
-        self._members = {_place(host.ssh): host for host in roster.hosts if host.ssh}
+        self._members = {host.ssh.route: host for host in roster.hosts if host.ssh}
 
     def to(self, host: Host) -> Route:
         if host.ssh is None:
@@ -59,7 +59,7 @@ class Routes:
         settings: Any = _user_settings(target)
         hostname, port = settings.get("Hostname", target.hostname), settings.get("Port", 22)
         jump = target.proxy_jump or _parse_jumps(settings.get("ProxyJump"))
-        hop = self._resolve(jump, self._members.get(_place(jump)), jumps_left - 1) if jump else None
+        hop = self._resolve(jump, self._members.get(jump.route), jumps_left - 1) if jump else None
         return Route(
             target=target,
             hostname=hostname,
@@ -83,10 +83,6 @@ def pin_name(host_id: str) -> str:
 def user_config_files() -> list[Path]:
     path = Path("~/.ssh/config").expanduser()
     return [path] if path.is_file() else []
-
-
-def _place(target: SshTarget) -> tuple[object, ...]:
-    return target.hostname, target.port or 22, target.proxy_jump and _place(target.proxy_jump)
 
 
 def _user_settings(target: SshTarget) -> object:

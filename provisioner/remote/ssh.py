@@ -9,6 +9,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception_type,
+    stop_after_delay,
+    wait_random_exponential,
+)
+
 from provisioner.errors import InputError
 from provisioner.remote.hostkeys import HostKeys
 from provisioner.remote.identities import Identities
@@ -18,9 +25,10 @@ from provisioner.remote.transport import Shell, UnreachableError
 from provisioner.roster import Host, Roster
 
 Connection = asyncssh.SSHClientConnection
+_Streams = tuple[asyncssh.SSHWriter[bytes], asyncssh.SSHReader[bytes], asyncssh.SSHReader[bytes]]
 
 _HANDSHAKES = 64
-_SESSIONS = 8  # per connection: sshd's MaxSessions is 10
+_SESSIONS = 8  # per connection: sshd's MaxSessions is usually 10
 _SLOW_SECONDS = 1.0  # a handshake that takes longer is waiting, not working
 _FAILURE_MEMORY_SECONDS = 60
 _KEEPALIVE_SECONDS = 10  # a host that misses three in a row is lost
@@ -54,15 +62,11 @@ class SshTransport:
         async with self._sessions[host.rank]:
             connection = await self.connect(host)
             try:
-                async with asyncio.timeout(2 * self._connect_timeout):
-                    stdin, stdout, stderr = await connection.open_session(
-                        "exec sh", encoding=None, request_pty=False
-                    )
+                stdin, stdout, stderr = await self._open_session(connection)
             except (asyncssh.Error, OSError) as error:
-                connection.abort()
                 raise UnreachableError(f"{host.name} gave no session: {_why(error)}") from error
             try:
-                yield Shell(stdin, _Reader(stdout), _Reader(stderr))
+                yield Shell(stdin, _Reader(stdout), _Reader(stderr), abort=stdin.close)
             finally:
                 stdin.close()
 
@@ -77,6 +81,20 @@ class SshTransport:
         for connection in connections:
             connection.close()
         await asyncio.gather(*(connection.wait_closed() for connection in connections))
+
+    async def _open_session(self, connection: Connection) -> _Streams:
+        """sshd refuses one while it has MaxSessions, and counts some that we have closed."""
+        patience = 2 * self._connect_timeout
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(asyncssh.ChannelOpenError),
+            wait=wait_random_exponential(multiplier=0.05, max=1),
+            stop=stop_after_delay(patience),
+            reraise=True,
+        )
+        async with asyncio.timeout(2 * patience):
+            return await retrying(
+                connection.open_session, "exec sh", encoding=None, request_pty=False
+            )
 
     async def _connection(self, route: Route) -> Connection:
         task = self._connections.get(route)
@@ -131,6 +149,7 @@ class SshTransport:
                     tunnel=jump,
                     config=user_config_files(),
                     known_hosts=(trust.keys, trust.authorities, trust.revoked),
+                    server_host_key_algs=trust.algorithms,
                     client_factory=lambda: _Client(first_contact=not trust.keys),
                     keepalive_interval=route.setting("ServerAliveInterval") or _KEEPALIVE_SECONDS,
                     x509_trusted_certs=None,

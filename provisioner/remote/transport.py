@@ -1,5 +1,6 @@
 """What a way of reaching nodes must provide."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -32,6 +33,8 @@ class Shell:
     stdin: Writer
     stdout: Reader
     stderr: Reader
+    abort: Callable[[], None]
+    """Give up on a shell that has not finished."""
 
 
 class Transport(Protocol):

@@ -17,6 +17,11 @@ PrintLastLog no
 PidFile /run/sshd.pid
 SetEnv PATH={PATH} LANG=C.UTF-8
 """
+_START_SSHD = """
+mkdir -p /run/sshd
+/usr/sbin/sshd -E /var/log/sshd.log
+timeout 60 sh -c 'until [ -s /run/sshd.pid ]; do sleep 0.01; done'
+"""
 _EMPTY_GID = ":".join(["0000"] * 8)
 _LINK_LOCAL_GID = "fe80:0000:0000:0000:0200:00ff:fe00:0001"
 
@@ -35,13 +40,15 @@ class Host(Machine):
             }
         )
         self.change_host_key()
-        self.sh(
-            """
-            mkdir -p /run/sshd
-            /usr/sbin/sshd -E /var/log/sshd.log
-            timeout 60 sh -c 'until [ -s /run/sshd.pid ]; do sleep 0.01; done'
-            """
-        )
+        self.sh(_START_SSHD)
+
+    def stop_sshd(self):
+        """From now on, connections are refused."""
+        self.sh("pid=$(cat /run/sshd.pid); kill $pid; while kill -0 $pid; do sleep 0.01; done")
+
+    def configure_sshd(self, setting):
+        self.stop_sshd()
+        self.sh('echo "$1" >>/etc/ssh/sshd_config\n' + _START_SSHD, setting)
 
     def change_host_key(self):
         """As a reinstall does. sshd reads the key anew for each connection."""

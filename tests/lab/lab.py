@@ -1,5 +1,6 @@
 """The lab itself, which is also the workstation that the user sits at."""
 
+import compileall
 import functools
 import ipaddress
 import itertools
@@ -45,6 +46,13 @@ def missing(*programs):
     return None
 
 
+@functools.cache
+def _compile_the_product():
+    """The lab's user cannot write byte code into the checkout, and would compile at every start."""
+    for folder in ("provisioner", "backends"):
+        compileall.compile_dir(REPOSITORY / folder, quiet=2)
+
+
 def needs_lab(*programs):
     """The value for a test module's `pytestmark`."""
     reason = missing(*programs)
@@ -61,6 +69,7 @@ class Lab(Machine):
     address = str(MANAGEMENT[1])
 
     def __init__(self, *, shared_home=False, shared_tmp=False):
+        _compile_the_product()
         self.folder = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
         self.folder.chmod(0o755)
         os.chown(self.folder, UID, UID)

@@ -40,7 +40,7 @@ def test_applying_touches_only_new_hosts_and_down_only_forgets(lab):
 
 def test_hosts_that_cannot_be_used_are_each_named_with_the_reason(lab):
     locked, unplugged, good = lab.add_host(public_keys=[]), lab.add_host(), lab.add_host()
-    unplugged.sh("kill $(cat /run/sshd.pid)")
+    unplugged.stop_sshd()
     names = [locked.address, unplugged.address, "nowhere", good.address]
     ssh = {
         "user": "ubuntu",
@@ -60,7 +60,7 @@ def test_exec_prefixes_output_names_failures_and_passes_text_as_it_is(lab):
     hosts = lab.add_hosts(3)
     attach(lab, hosts, env={"NOTE": "it's $(id) `id`"})
     script = 'printf "%s|%s\\n" "$1" "$NOTE"; [ $(hostname) != node1 ] || { echo no >&2; exit 3; }'
-    hosts[2].sh("kill $(cat /run/sshd.pid)")
+    hosts[2].stop_sshd()
     run = lab.provision("exec", "own", "--", "sh", "-c", script, "sh", "--json; *\x1b[2J")
     assert sorted(run.out.splitlines()) == [
         f"[{rank}] --json; *\\x1b[2J|it's $(id) `id`" for rank in (0, 1)

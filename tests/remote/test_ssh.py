@@ -1,9 +1,12 @@
 """Remote on real sshd hosts. The functions that are no tests run on the lab's workstation."""
 
+import threading
+
 import pytest
 
 from provisioner.clock import Clock
 from provisioner.engine import cloud_init
+from provisioner.errors import CancelledError
 from provisioner.models import SshTarget
 from provisioner.remote import Command, Remote, wait_until_set_up
 from provisioner.threads import concurrently
@@ -23,6 +26,15 @@ def run_from_threads(roster, count):
     with Remote(roster) as remote:
         futures = concurrently(lambda _: remote.run(Command(["sleep", "0.2"])), range(count))
         return [future.result()[0].summary for future in futures]
+
+
+def cancel_soon(roster):
+    cancel = threading.Event()
+    threading.Timer(0.5, cancel.set).start()
+    remote = Remote(roster, cancel=cancel, connect_timeout=3600)
+    with pytest.raises(CancelledError) as raised, remote:
+        remote.run(HOSTNAME)
+    return str(raised.value)
 
 
 def wait_for_setup(roster, timeout):
@@ -50,9 +62,10 @@ def test_with_fail_fast_nothing_starts_unless_every_host_answers(lab):
     assert hosts[0].run("ls").stdout == ""
 
 
-def test_many_commands_at_once_share_one_login(lab):
+def test_many_commands_at_once_share_one_login_however_few_sessions_it_allows(lab):
     [host] = lab.add_hosts(1)
-    assert lab.call(run_from_threads, lab.roster([host]), 40) == ["exited with code 0"] * 40
+    host.configure_sshd("MaxSessions 3")
+    assert lab.call(run_from_threads, lab.roster([host]), 12) == ["exited with code 0"] * 12
     assert host.logins() == 1
 
 
@@ -86,6 +99,26 @@ def test_the_users_known_hosts_decides_the_first_contact_with_an_own_machine(lab
     results = lab.call(run, lab.roster(hosts))
     assert [r.outcome for r in results] == ["exited", "untrusted", "untrusted", "exited"]
     assert f"ssh-keygen -f /home/ubuntu/.ssh/known_hosts -R {changed.address}" in results[1].reason
+
+
+def test_a_host_certificate_is_checked_only_where_its_authority_is_known(lab):
+    vouched, misnamed, unknown = hosts = lab.add_hosts(3)
+    for host, name in zip(hosts, [vouched.address, "other", "other"], strict=True):
+        sign = 'install -m 600 "$1" /tmp/ca; ssh-keygen -qhs /tmp/ca -I id -n "$2" "$3"'
+        host.sh(sign, lab.key, name, "/etc/ssh/lab_host_key.pub")
+        host.configure_sshd("HostCertificate /etc/ssh/lab_host_key-cert.pub")
+    plain = lab.add_host()
+    trusted = ",".join(host.address for host in (vouched, misnamed, plain))
+    authority = f"@cert-authority {trusted} {lab.key.with_suffix('.pub').read_text()}"
+    lab.write({"/home/ubuntu/.ssh/known_hosts": authority})
+    results = lab.call(run, lab.roster([vouched, misnamed, unknown, plain]))
+    assert [r.outcome for r in results] == ["exited", "untrusted", "exited", "exited"]
+
+
+def test_a_cancel_does_not_wait_for_a_silent_host(lab):
+    [host] = lab.add_hosts(1)
+    host.hang()
+    assert lab.call(cancel_soon, lab.roster([host])) == "Interrupted."
 
 
 def test_a_key_with_a_passphrase_works_through_the_agent(lab):
@@ -136,7 +169,7 @@ def test_new_nodes_are_waited_for_and_a_failed_setup_comes_with_its_log(lab, boo
 
 def test_nodes_that_are_late_say_how_far_they_got(lab, boot):
     stuck, dead = boot("echo unpacking", "sleep 600"), boot()
-    dead.sh("kill $(cat /run/sshd.pid)")
+    dead.stop_sshd()
     assert lab.call(wait_for_setup, lab.roster([stuck, dead]), 2) == {
         0: "setup had not finished after 2 s:\n    unpacking",
         1: f"not reachable after 2 s: cannot connect to {dead.address}: connection refused",

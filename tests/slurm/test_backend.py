@@ -23,7 +23,7 @@ def site(lab, count, files=None, gpus=0, **conf):
     start_slurm(lab, hosts, {"slurm.conf": slurm_conf(hosts, **conf)} | (files or {}), gpus=gpus)
     for host in hosts:
         host.uninstall("ssh")
-        host.sh("kill $(cat /run/sshd.pid)")
+        host.stop_sshd()
     return hosts
 
 
@@ -133,7 +133,8 @@ def test_a_full_partition_is_given_up_for_the_next_and_a_range_takes_what_there_
 
 @pytest.fixture
 def two_switches(lab):
-    tree = "SwitchName=s0 Nodes=node[0-1]\nSwitchName=s1 Nodes=node[2-3]\nSwitchName=top Switches=s[0-1]\n"
+    leaves = "SwitchName=s0 Nodes=node[0-1]\nSwitchName=s1 Nodes=node[2-3]\n"
+    tree = leaves + "SwitchName=top Switches=s[0-1]\n"
     return lambda extra="": site(
         lab, 4, {"topology.conf": tree}, extra=f"TopologyPlugin=topology/tree\n{extra}"
     )
