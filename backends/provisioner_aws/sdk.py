@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +83,17 @@ def _session(config: AwsConfig) -> boto3.Session:
 
 
 class _LeanFileLoader(JSONFileLoader):
-    """Reads service models without their documentation, which is most of their memory."""
-
     def load_file(self, file_path: str) -> Any:
-        packed = Path(f"{file_path}.json.gz")
-        if packed.name != "service-2.json.gz" or not packed.is_file():
-            return super().load_file(file_path)
-        return json.loads(gzip.decompress(packed.read_bytes()), object_hook=_without_prose)
+        return _read_data(file_path)
+
+
+@cache
+def _read_data(stem: str) -> Any:
+    """Once for all sessions, and without the documentation that is most of a model's memory."""
+    packed = Path(f"{stem}.json.gz")
+    if packed.name != "service-2.json.gz" or not packed.is_file():
+        return JSONFileLoader().load_file(stem)
+    return json.loads(gzip.decompress(packed.read_bytes()), object_hook=_without_prose)
 
 
 def _without_prose(node: dict[str, Any]) -> dict[str, Any]:

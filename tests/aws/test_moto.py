@@ -67,8 +67,8 @@ def test_moto_agrees_on_offers_launches_firewalls_addresses_and_deletes(moto):
             peers = [pair["GroupId"] for rule in rules for pair in rule["UserIdGroupPairs"]]
             assert peers == [firewall["GroupId"]]
 
+        compute.terminate_instances(nodes)
         for _ in range(2):
-            compute.terminate_instances(nodes)
             for resource in fleet.side_resources.values():
                 compute.delete_side_resource(resource)
         assert not (running() or firewalls() or ec2.describe_addresses()["Addresses"])
