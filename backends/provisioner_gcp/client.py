@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import requests
 from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import compute_v1 as sdk
-from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
+from google.protobuf.json_format import ParseError
 from requests.adapters import HTTPAdapter
 
 from provisioner import BackendError, Clock, TransientError, persist
@@ -23,6 +24,7 @@ from provisioner_gcp import credentials, errors
 from provisioner_gcp.config import GcpConfig
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 _COMPUTE = "https://compute.googleapis.com"
 _RESOURCE_MANAGER = "https://cloudresourcemanager.googleapis.com"
@@ -47,14 +49,12 @@ class Client:
         self.global_operations = self._connect(sdk.GlobalOperationsClient)
         self.images = self._connect(sdk.ImagesClient)
         self.instances = self._connect(sdk.InstancesClient)
-        self.machine_types = self._connect(sdk.MachineTypesClient)
         self.network_profiles = self._connect(sdk.NetworkProfilesClient)
         self.networks = self._connect(sdk.NetworksClient)
         self.policies = self._connect(sdk.ResourcePoliciesClient)
         self.projects = self._connect(sdk.ProjectsClient)
         self.region_operations = self._connect(sdk.RegionOperationsClient)
         self.regions = self._connect(sdk.RegionsClient)
-        self.reservations = self._connect(sdk.ReservationsClient)
         self.routers = self._connect(sdk.RoutersClient)
         self.subnets = self._connect(sdk.SubnetworksClient)
         self.zone_operations = self._connect(sdk.ZoneOperationsClient)
@@ -76,39 +76,40 @@ class Client:
         """A request that is safe to repeat."""
         return persist(partial(self.once, method, **request), self.clock)
 
-    def pages(self, method: Callable[..., T], *, fields: str, **request: Any) -> Iterator[T]:
-        """The SDK's own pagers would fetch later pages with its retries back on."""
+    def items(self, method: Callable[..., Any], *, fields: str, **request: Any) -> list[Any]:
+        """All that a `list` method finds. Its own pager would turn the SDK's retries back on."""
+        found: list[Any] = []
         while True:
-            page: Any = self.call(method, fields=f"{fields},nextPageToken", **request)
-            yield page
+            page = self.call(method, fields=f"items({fields}),nextPageToken", **request)
+            found += page.items
             if not page.next_page_token:
-                return
+                return found
             request["page_token"] = page.next_page_token
 
-    def items(self, method: Callable[..., Any], *, fields: str, **request: Any) -> list[Any]:
-        """All that a `list` method finds."""
-        pages = self.pages(method, fields=f"items({fields})", **request)
-        return [item for page in pages for item in page.items]
-
     def aggregated(
-        self, method: Callable[..., Any], kind: str, *, fields: str, **request: Any
-    ) -> tuple[list[Any], set[str]]:
-        """All that an `aggregated_list` method finds, and the places that did not answer.
+        self, project: str, kind: str, *, fields: str = "", where: str = ""
+    ) -> tuple[list[Json], set[str]]:
+        """All of a kind in a project, and the places that did not answer.
 
-        The items are bare protobuf messages, whose fields are many times quicker to read.
+        These stay JSON. They are read at every poll, and turning a thousand VMs into the SDK's
+        messages takes most of a second.
         """
-        head, *rest = kind.split("_")
-        mask = f"items/*/{head}{''.join(map(str.title, rest))}({fields}),unreachables"
-        found: list[Any] = []
+        query = {"fields": f"items/*/{kind}{fields and f'({fields})'},unreachables,nextPageToken"}
+        query |= {"filter": where} if where else {}
+        found: list[Json] = []
         unreachable: set[str] = set()
-        for page in self.pages(method, fields=mask, **request):
-            unreachable.update(page.unreachables)
-            for place in page.items.values():
-                found += getattr(type(place).pb(place), kind)
-        return found, unreachable
+        while True:
+            path = f"projects/{project}/aggregated/{kind}?{urlencode(query)}"
+            page = persist(partial(self.raw, path), self.clock)
+            unreachable.update(page.get("unreachables", ()))
+            for place in page.get("items", {}).values():
+                found += place.get(kind, ())
+            if not page.get("nextPageToken"):
+                return found, unreachable
+            query["pageToken"] = page["nextPageToken"]
 
-    def raw(self, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """GET, or POST a body, for the fields that the SDK does not have."""
+    def raw(self, path: str, body: Mapping[str, Any] | None = None) -> Json:
+        """GET, or POST a body, on the SDK's session but without its messages."""
         return self._send(f"{self._endpoint or _COMPUTE}/compute/v1/{path}", body)
 
     def post_operation(self, path: str, body: Mapping[str, Any]) -> sdk.Operation:
@@ -134,7 +135,7 @@ class Client:
         session.trust_env = not self._direct  # A proxy's loopback is not ours.
         return client
 
-    def _send(self, url: str, body: Mapping[str, Any] | None) -> dict[str, Any]:
+    def _send(self, url: str, body: Mapping[str, Any] | None) -> Json:
         verb = "GET" if body is None else "POST"
         with self._translated():
             reply = _session(self.policies).request(verb, url, json=body, timeout=_TIMEOUT)

@@ -1,6 +1,5 @@
 """The `gcp` entry of config.yaml."""
 
-import re
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from provisioner import BackendConfig
 from provisioner_gcp.catalog import Catalog
-from provisioner_gcp.names import PROJECT, Name, Project, Region, Zone
+from provisioner_gcp.names import Name, Project, Region, Zone
 
 
 class GcpConfig(BackendConfig):
@@ -33,13 +32,6 @@ class GcpConfig(BackendConfig):
     """The identity of the nodes, which by default have none."""
     catalog: dict[str, Any] = Field(default_factory=dict)
     """Merged over the shipped catalogue."""
-
-    @field_validator("project", mode="before")
-    @classmethod
-    def _be_a_project_id(cls, project: object) -> object:
-        if project is not None and not re.fullmatch(PROJECT, str(project)):
-            raise ValueError("write the project's id, such as my-project, and not its name")
-        return project
 
     @field_validator("fabric_range")
     @classmethod

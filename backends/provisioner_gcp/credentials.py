@@ -49,25 +49,22 @@ def find_project(config: GcpConfig) -> str:
 
 def load(config: GcpConfig) -> tuple[Credentials, str]:
     """The credentials, and where they came from. Reading them contacts nobody."""
-    from google.auth import compute_engine, credentials
+    from google.auth.compute_engine import Credentials as OfThisVm
+    from google.auth.credentials import AnonymousCredentials
     from google.oauth2.credentials import Credentials as Token
 
-    untyped: Any
     if config.credentials_file:
         return _from_file(config.credentials_file)
     if config.metadata_credentials:
-        untyped = compute_engine.Credentials
-        return untyped(), "the metadata server"
+        return OfThisVm(), "the metadata server"  # type: ignore[no-untyped-call]
     if token := os.environ.get(_TOKEN_VARIABLE, "").strip():
         if not re.fullmatch(r"[!-~]+", token):
             raise _denied(f"{_TOKEN_VARIABLE} does not hold an access token.")
-        untyped = Token
-        return untyped(token), _TOKEN_VARIABLE
+        return Token(token), _TOKEN_VARIABLE  # type: ignore[no-untyped-call]
     if file := _usual_file():
         return _from_file(file)
     if is_loopback(config):
-        untyped = credentials.AnonymousCredentials
-        return untyped(), "nobody, as the endpoint is on loopback"
+        return AnonymousCredentials(), "nobody"  # type: ignore[no-untyped-call]
     raise _denied(f"No GCP credentials were found. {LOG_IN}")
 
 
@@ -77,14 +74,20 @@ def is_loopback(config: GcpConfig) -> bool:
 
 
 def _from_file(file: Path) -> tuple[Credentials, str]:
-    import google.auth
+    from google.auth import load_credentials_from_dict
     from google.auth.exceptions import GoogleAuthError
+    from google.oauth2 import credentials, service_account
 
-    loader: Any = google.auth.load_credentials_from_dict
+    # The general loader is deprecated, so it serves only the rarer kinds, such as federation.
+    general: Any = load_credentials_from_dict
+    loaders: dict[str, Any] = {
+        "service_account": service_account.Credentials.from_service_account_info,
+        "authorized_user": credentials.Credentials.from_authorized_user_info,
+    }
+    info = _read_json(file)
     try:
-        # Without scopes it does not go and look up the project of an external account.
-        found, _ = loader(_read_json(file))
-    except (GoogleAuthError, ValueError, TypeError, AttributeError):
+        found = loaders.get(info["type"], lambda info: general(info)[0])(info)
+    except (GoogleAuthError, KeyError, ValueError, TypeError):
         # The library's own message may quote the key.
         raise _denied(f"{file} is missing, or is not a GCP credentials file. {LOG_IN}") from None
     return found, str(file)

@@ -34,7 +34,7 @@ _USEFUL = {
     "networkProfiles": "list",
     "projects": "get",
     "regions": "get",
-    "reservations": "get list",
+    "reservations": "list",
     "routers": "list",
     "zoneOperations": "list",
 }

@@ -36,7 +36,8 @@ class AlreadyExistsError(InvalidError):
 class AccountError(DeniedError):
     """Nothing at all can be done with these credentials in this project."""
 
-    default_reach = "backend"
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(message, code=code, reach="backend")
 
 
 # When a list has several entries, the kind that stands first here wins: a quota or a denial would
@@ -99,7 +100,7 @@ def _code(entry: Entry) -> str:
 
 def _kind(entry: Entry) -> type[BackendError] | None:
     code = _code(entry).replace("_", "").upper()
-    if code == "UNSUPPORTEDOPERATION" and "preempted" in entry.get("message", ""):
+    if code == "UNSUPPORTEDOPERATION" and "preempt" in entry.get("message", ""):
         return NoCapacityError  # Spot capacity was taken back while the VM was being made.
     return _KINDS.get(code)
 

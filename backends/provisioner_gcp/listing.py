@@ -22,11 +22,12 @@ from provisioner.threads import concurrently
 from provisioner_gcp import batches, marks
 from provisioner_gcp.names import leaf, region_of
 from provisioner_gcp.networks import STAGES
-from provisioner_gcp.vms import VmData, public_ip
+from provisioner_gcp.vms import VmData
 
 if TYPE_CHECKING:
-    from provisioner_gcp.client import Client
+    from provisioner_gcp.client import Client, Json
 
+_MARK_FIELDS = "name,description"
 _VM_FIELDS = (
     "name,zone,status,labels,description,machineType,scheduling/provisioningModel,"
     "networkInterfaces(networkIP,accessConfigs(type,natIP)),resourceStatus/physicalHost,"
@@ -84,48 +85,37 @@ class ProjectListing:
         return Inventory(instances=tuple(listed.values()))
 
     def _listed_vms(self) -> Iterator[Instance]:
-        found = self._aggregated(
-            self.client.instances.aggregated_list,
-            "instances",
-            fields=_VM_FIELDS,
-            filter=marks.label_filter(self.selector),
-        )
-        for vm in found:
-            labels = dict(vm.labels)
-            ownership = Ownership.from_labels(labels)
-            scope = self._by_region.get(region_of(leaf(vm.zone)))
+        for vm in self._aggregated("instances", _VM_FIELDS, marks.label_filter(self.selector)):
+            ownership = Ownership.from_labels(vm.get("labels", {}))
+            scope = self._by_region.get(region_of(leaf(vm["zone"])))
             if scope and ownership and self.selector.matches(ownership):
-                yield _instance(vm, labels, scope, ownership)
+                yield _instance(vm, scope, ownership)
 
     def _groups(self) -> Inventory:
-        method = self.client.policies.aggregated_list
-        found = self._aggregated(method, "resource_policies", fields="name,description")
-        groups = (PlacementGroup(**fields, domain=zone) for fields, zone in self._ours(found))
-        return Inventory(groups=tuple(groups))
+        found = self._ours(self._aggregated("resourcePolicies", _MARK_FIELDS))
+        return Inventory(groups=tuple(PlacementGroup(**it, domain=zone) for it, zone in found))
 
     def _side_resources(self, kind: str) -> Inventory:
         if kind == "subnet":
-            method = self.client.subnets.aggregated_list
-            found = self._aggregated(method, "subnetworks", fields="name,description")
+            found = self._aggregated("subnetworks", _MARK_FIELDS)
         else:
             service = self.client.networks if kind == "network" else self.client.firewalls
-            found = self.client.items(
-                service.list, fields="name,description", project=self._project
-            )
-        ours = (SideResource(**f, kind=kind, stage=STAGES[kind]) for f, _ in self._ours(found))
+            items = self.client.items(service.list, fields=_MARK_FIELDS, project=self._project)
+            found = [{"name": item.name, "description": item.description} for item in items]
+        ours = (SideResource(**it, kind=kind, stage=STAGES[kind]) for it, _ in self._ours(found))
         return Inventory(side_resources=tuple(ours))
 
-    def _ours(self, found: list[Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    def _ours(self, found: list[Json]) -> Iterator[tuple[dict[str, Any], str]]:
         """The common fields, and the zone, of those whose description the selector matches."""
         for item in found:
-            marked = marks.Marks.parse(item.description)
+            marked = marks.Marks.parse(item.get("description", ""))
             scope = self._by_region.get(region_of(marked.zone)) if marked else None
             if marked and scope and self.selector.matches(marked.ownership):
-                fields = {"id": item.name, "name": item.name, "ownership": marked.ownership}
+                fields = {"id": item["name"], "name": item["name"], "ownership": marked.ownership}
                 yield fields | {"scope": scope}, marked.zone
 
-    def _aggregated(self, method: Callable[..., Any], kind: str, **request: str) -> list[Any]:
-        found, unreachable = self.client.aggregated(method, kind, project=self._project, **request)
+    def _aggregated(self, kind: str, fields: str, where: str = "") -> list[Json]:
+        found, unreachable = self.client.aggregated(self._project, kind, fields=fields, where=where)
         self._unreachable.update(unreachable)
         return found
 
@@ -134,33 +124,34 @@ def unread(scopes: Sequence[Scope], reason: object) -> Inventory:
     return Inventory(problems=tuple(f"{scope}: {reason}" for scope in scopes))
 
 
-def _instance(vm: Any, labels: dict[str, str], scope: Scope, ownership: Ownership) -> Instance:
-    token, index = marks.identity(vm.name, labels, vm.description)
-    nic = next(iter(vm.network_interfaces), None)
-    private, public = (nic.network_i_p or None) if nic else None, public_ip(vm)
-    status = _STATUSES.get(vm.status, "stopped")
-    if status == "running" and not (nic and private and (public or not nic.access_configs)):
+def _instance(vm: Json, scope: Scope, ownership: Ownership) -> Instance:
+    token, index = marks.identity(vm["name"], vm["labels"], vm.get("description", ""))
+    nic: Json = next(iter(vm.get("networkInterfaces", ())), {})
+    access: Json = next(iter(nic.get("accessConfigs", ())), {})
+    status = _STATUSES.get(vm["status"], "stopped")
+    if status == "running" and not (nic.get("networkIP") and (access.get("natIP") or not access)):
         status = "starting"
     return Instance(
-        id=vm.name,
-        name=vm.name,
+        id=vm["name"],
+        name=vm["name"],
         scope=scope,
         ownership=ownership,
         token=token,
         index=index,
         status=status,
-        instance_type=leaf(vm.machine_type),
-        spot=vm.scheduling.provisioning_model == "SPOT",
-        private_ip=private,
-        public_ip=public,
-        topology=_topology(vm.resource_status),
+        instance_type=leaf(vm.get("machineType", "")),
+        spot=vm.get("scheduling", {}).get("provisioningModel") == "SPOT",
+        private_ip=nic.get("networkIP"),
+        public_ip=access.get("natIP"),
+        topology=_topology(vm.get("resourceStatus", {})),
         # Not a whole `VmData`, whose blank operation would replace the stored one.
-        backend_data={"zone": leaf(vm.zone), "seen": True},
+        backend_data={"zone": leaf(vm["zone"]), "seen": True},
     )
 
 
-def _topology(status: Any) -> tuple[str, ...]:
+def _topology(status: Json) -> tuple[str, ...]:
     """The cluster, block and sub-block. The cloud may leave any of them blank."""
-    place = status.physical_host_topology
-    levels = (place.cluster, place.block, place.subblock)
-    return levels if any(levels) else tuple(status.physical_host.strip("/").split("/")[:-1])
+    place = status.get("physicalHostTopology", {})
+    levels = tuple(place.get(level, "") for level in ("cluster", "block", "subblock"))
+    path = status.get("physicalHost", "").strip("/").split("/")
+    return levels if any(levels) else tuple(path[:-1])

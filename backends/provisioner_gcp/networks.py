@@ -7,7 +7,7 @@ the MRDMA NICs share one, which its profile ties to a zone.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from ipaddress import IPv4Network, ip_network
+from ipaddress import IPv4Network
 from typing import Any
 
 from provisioner import InstanceConfig, InstanceType, Offer, SideResource
@@ -59,9 +59,7 @@ class Wiring:
     def firewall(self, network: str) -> Iterator[SideResource]:
         """Nodes reach each other, and from outside only SSH is open."""
         yield self._rule("peers", network, source_tags=[self.node.prefix], allowed=_EVERYTHING)
-        # The NICs have no IPv6, and a rule with no source at all would be open to everyone.
-        ranges = (ip_network(cidr, strict=False) for cidr in self.node.ssh_cidrs)
-        if sources := [str(source) for source in ranges if source.version == 4]:
+        if sources := list(self.node.ssh_cidrs):  # A rule with no source is open to everyone.
             ssh = [{"I_p_protocol": "tcp", "ports": ["22"]}]
             yield self._rule("ssh", network, source_ranges=sources, allowed=ssh)
         rest = [{"I_p_protocol": "all"}]

@@ -46,7 +46,7 @@ def create(
     data = GroupData(machine=machine, reservation=offer.reservation)
     group = group.replace(domain=offer.domain, backend_data=data.dump())
     if reservation and reservation.policy:
-        return group.replace(tenure="borrowed", id=reservation.policy)
+        return group.replace(tenure="borrowed", name=reservation.policy, id=reservation.policy)
     if reservation and not reservation.takes_our_policy:
         return group.replace(tenure="implicit")
 
@@ -55,7 +55,7 @@ def create(
         raise InvalidError(f"{machine} does not allow `max_distance: {max_distance}`.")
     if group.min_nodes > limit:
         raise InvalidError(f"A compact placement policy holds at most {limit} {machine} VMs.")
-    where = {"project": group.scope.account, "region": group.scope.region}
+    where: dict[str, Any] = {"project": group.scope.account, "region": group.scope.region}
     read = partial(client.once, client.policies.get, resource_policy=group.name, **where)
     operations.create(client, group, partial(_insert, client, group, max_distance), read)
     if max_distance:

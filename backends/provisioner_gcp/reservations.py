@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import re
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from provisioner import BackendData, Offer, persist
+from provisioner import BackendData, Offer
 from provisioner_gcp.names import NAME, PROJECT, leaf
 
 if TYPE_CHECKING:
-    from provisioner_gcp.client import Client
+    from provisioner_gcp.client import Client, Json
 
 _PATH = re.compile(
     rf"(?:projects/(?P<project>{PROJECT})/reservations/)?(?P<name>{NAME})"
     rf"(?:/reservationBlocks/{NAME})?"
-)
-_FIELDS = (
-    "name,zone,status,deploymentType,deleteAtTime,resourcePolicies,specificReservationRequired,"
-    "specificReservation"
 )
 
 
@@ -51,32 +46,23 @@ def find(client: Client, project: str, path: str) -> list[Reservation]:
     """Those of that name that are ready, in any zone. Another cloud's id finds none."""
     if not (match := _PATH.fullmatch(path)):
         return []
-    project = match["project"] or project
-    found, _ = client.aggregated(
-        client.reservations.aggregated_list,
-        "reservations",
-        fields=_FIELDS,
-        project=project,
-        filter=f'name="{match["name"]}"',
-    )
-    return [_describe(client, project, each) for each in found if each.status == "READY"]
+    named = f'name="{match["name"]}"'
+    found, _ = client.aggregated(match["project"] or project, "reservations", where=named)
+    ready = (each for each in found if each.get("status") == "READY")
+    return [_describe(each) for each in ready if "specificReservation" in each]
 
 
-def _describe(client: Client, project: str, found: Any) -> Reservation:
-    reserved, zone = found.specific_reservation, leaf(found.zone)
-    bound = found.deployment_type == "DENSE"
-    if found.delete_at_time and not bound:
-        # It ends, as calendar ones do. The SDK lacks the field that tells.
-        read = partial(client.raw, f"projects/{project}/zones/{zone}/reservations/{found.name}")
-        bound = persist(read, client.clock).get("reservationMode") == "CALENDAR"
+def _describe(found: Json) -> Reservation:
+    reserved = found["specificReservation"]
+    machine, size = reserved.get("instanceProperties", {}), int(reserved.get("count", 0))
     return Reservation(
-        zone=zone,
-        machine=reserved.instance_properties.machine_type,
-        size=reserved.count,
-        free=reserved.count - reserved.in_use_count,
-        by_name=found.specific_reservation_required,
-        bound=bound,
-        policy=next(map(leaf, found.resource_policies.values()), None),
-        local_ssds=tuple(disk.interface for disk in reserved.instance_properties.local_ssds),
-        min_cpu_platform=reserved.instance_properties.min_cpu_platform,
+        zone=leaf(found["zone"]),
+        machine=machine.get("machineType", ""),
+        size=size,
+        free=size - int(reserved.get("inUseCount", 0)),
+        by_name=found.get("specificReservationRequired", False),
+        bound=found.get("deploymentType") == "DENSE" or found.get("reservationMode") == "CALENDAR",
+        policy=next(map(leaf, found.get("resourcePolicies", {}).values()), None),
+        local_ssds=tuple(disk.get("interface", "SCSI") for disk in machine.get("localSsds", ())),
+        min_cpu_platform=machine.get("minCpuPlatform", ""),
     )

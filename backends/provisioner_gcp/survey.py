@@ -98,14 +98,11 @@ class Surveyor:
         )
 
     def _zones(self, machines: Collection[str]) -> dict[str, list[str]]:
+        named = f"name eq '({'|'.join(machines)})'"
         found, _ = self.client.aggregated(
-            self.client.machine_types.aggregated_list,
-            "machine_types",
-            fields="name,zone",
-            project=self.project,
-            filter=f"name eq '({'|'.join(machines)})'",
+            self.project, "machineTypes", fields="name,zone", where=named
         )
-        return {m: sorted(leaf(each.zone) for each in found if each.name == m) for m in machines}
+        return {m: sorted(leaf(it["zone"]) for it in found if it["name"] == m) for m in machines}
 
     def _roce_zones(self) -> set[str]:
         profiles = self.client.network_profiles.list

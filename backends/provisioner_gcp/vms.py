@@ -75,15 +75,13 @@ def terminate(client: Client, instances: Sequence[Instance]) -> None:
         future.result()
 
 
-def public_ip(vm: Any) -> str | None:
-    """Of a VM as the SDK gives it."""
-    configs = (config for nic in vm.network_interfaces for config in nic.access_configs)
-    return next((config.nat_i_p for config in configs if config.nat_i_p), None)
-
-
 def _make_public(client: Client, vm: Instance) -> Instance:
-    read = partial(client.call, client.instances.get, fields="networkInterfaces", **_address(vm))
-    if not read().network_interfaces[0].access_configs:
+    def addresses() -> list[str]:
+        """One for each access config, and blank until it is assigned."""
+        found = client.call(client.instances.get, fields="networkInterfaces", **_address(vm))
+        return [config.nat_i_p for config in found.network_interfaces[0].access_configs]
+
+    if not addresses():
         operation = client.once(
             client.instances.add_access_config_unary,
             network_interface="nic0",
@@ -92,7 +90,7 @@ def _make_public(client: Client, vm: Instance) -> Instance:
         )
         if error := operations.outcome(client, vm.scope.account, operation):
             raise error
-    address = poll(lambda: public_ip(read()), client.clock, timeout=60)
+    address = poll(lambda: next(filter(None, addresses()), None), client.clock, timeout=60)
     if address is None:
         raise TransientError(f"{vm.name} has no public address yet")
     return vm.replace(public_ip=address)

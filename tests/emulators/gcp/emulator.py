@@ -60,6 +60,8 @@ class GcpEmulator(HttpEmulator):
             "groups": "RESOURCE_POLICIES",
             "public_ips": "IN_USE_ADDRESSES",
         }
+        self.masks = set()
+        """Each call so far, with the fields that it asked for."""
         self._spent = Counter()
         self._handlers = self._routes()
         for name, limit in (facts.GLOBAL_QUOTAS | facts.REGIONAL_QUOTAS).items():
@@ -144,7 +146,7 @@ class GcpEmulator(HttpEmulator):
 
     def respond(self, request):
         try:
-            answer = apply_mask(self._answer(request), request.headers.get("x-goog-fieldmask"))
+            answer = apply_mask(self._answer(request), _mask(request))
         except BackendError as error:
             return _refuse(Refusal.of(error))
         except Refusal as refusal:
@@ -162,6 +164,7 @@ class GcpEmulator(HttpEmulator):
         call = url and _parse(request, url, body)
         if not call or call.action not in self._handlers:
             raise not_found(request.path)
+        self.masks.add((call.action, _mask(request)))
         is_public = call.collection == "images" and url["project"] != self.project
         if not (is_public or (is_owner and url["project"] == self.project)):
             raise Refusal(403, "forbidden", f"Required permission for 'projects/{url['project']}'")
@@ -224,7 +227,6 @@ class GcpEmulator(HttpEmulator):
             "regions.get": reads.region,
             "images.get": None,
             "images.getFromFamily": None,
-            "reservations.get": reads.get,
             "instances.bulkInsert": vms.bulk_insert,
             "instances.delete": vms.delete,
             "instances.get": vms.get,
@@ -267,6 +269,10 @@ def _parse(request, url, body):
     else:
         verb = "aggregatedList" if place == "aggregated" else "list"
     return Call(f"{service}.{verb}", place, collection, name, request.query, body)
+
+
+def _mask(request):
+    return request.query.get("fields") or request.headers.get("x-goog-fieldmask", "")
 
 
 def _refuse(refusal):

@@ -97,11 +97,11 @@ def parse_filter(text):
 
 
 def apply_mask(value, mask):
-    return _select(value, _parse_mask(mask)) if mask else value
+    return _select(value, parse_mask(mask)) if mask else value
 
 
 @cache
-def _parse_mask(mask):
+def parse_mask(mask):
     """`a/b(c,d),e` as `{a: {b: {c: {}, d: {}}}, e: {}}`."""
     stack = [{}]
     for path, mark in re.findall(r"([^(),]*)([(),]|$)", mask):

@@ -1,0 +1,87 @@
+import pytest
+
+from provisioner import BackendError, ProvisionerError, Requirements, TransientError
+from tests.support.world import cluster
+
+
+def offers(gcp, **wanted):
+    if "gpu_names" in wanted:
+        wanted["gpu_count"] = {"min": 1}
+    requirements = Requirements(**{"cluster": True, "spot_policy": "auto"} | wanted)
+    return list(filter(requirements.suits, gcp.compute.get_offers(requirements)))
+
+
+def test_live_zones_replace_the_catalogue_s_unless_the_read_is_denied(gcp):
+    def types():
+        return {offer.instance_type.name for offer in offers(gcp, gpu_names=("H100",))}
+
+    assert types() == {"a3-highgpu-8g"}
+    gcp.account.granted = {"nothing"}
+    assert types() == {"a3-highgpu-8g", "a3-megagpu-8g"}
+
+
+def test_a_gpu_that_gcp_lacks_costs_no_call(gcp):
+    assert offers(gcp, gpu_names=("Trainium",)) == gcp.cloud.calls == []
+
+
+def test_a3_ultra_and_a4_are_never_offered_on_demand(gcp):
+    found = offers(gcp, gpu_names=("H200", "B200"))
+    assert {(offer.spot, offer.price) for offer in found} == {(True, 50.87), (True, 39.63)}
+
+
+def test_the_plan_names_missing_guest_software_and_never_calls_plain_vms_a_fabric(gcp):
+    wired, *_ = offers(gcp, gpu_names=("H100",))
+    plain, *_ = offers(gcp, gpu_names=("H100",), cluster=False)
+    assert (wired.instance_type.interconnect, wired.instance_type.fabric_ports) == ("tcpx", 4)
+    assert "default image lacks" in wired.notes[0]
+    assert (plain.instance_type.interconnect, plain.instance_type.fabric_ports) == ("ethernet", 0)
+
+
+@pytest.mark.parametrize(("reported", "free"), [(True, 512), (False, None)])
+def test_a_family_quota_is_named_even_when_it_is_not_reported(gcp, reported, free):
+    gcp.emulator.reads.family_quotas = reported
+    offer, *_ = offers(gcp, gpu_names=("H100",))
+    quotas = {quota.name: (quota.per_node, quota.per_fleet, quota.free) for quota in offer.quotas}
+    assert quotas["GPU_FAMILY:NVIDIA_H100"] == (8, 0, free)
+    assert quotas["NETWORKS"] == (0, 4, 15)
+    assert offer.public_ips == 8
+
+
+def test_a_spot_quota_that_was_never_granted_rules_nothing_out(gcp):
+    gcp.cloud.quotas["PREEMPTIBLE_NVIDIA_L4_GPUS"] = 0
+    offer, *_ = offers(gcp, gpu_names=("L4",), spot_policy="spot")
+    assert offer.quotas[0].free is None
+
+
+def test_a_region_that_fails_hides_no_other(gcp):
+    gcp.configure(regions=["us-nowhere1", "us-central1"])
+    assert {offer.public_ips for offer in offers(gcp, gpu_names=("H100",))} == {8}
+
+
+def test_an_outage_is_an_error_and_not_a_catalogue(gcp):
+    gcp.cloud.fail("*", TransientError("down"), times=None)
+    with pytest.raises(BackendError, match="out of reach"):
+        offers(gcp)
+
+
+def test_setup_is_refused_until_private_workers_have_a_cloud_nat(gcp):
+    spec = cluster(2, public_ips="master", setup=["pip install ray"])
+    gcp.emulator.add_nat(subnets=["another"])
+    with pytest.raises(ProvisionerError, match="gcloud compute routers nats create"):
+        gcp.apply(spec)
+    assert gcp.cloud.records == {}
+
+    gcp.emulator.add_nat(subnets=["default"])
+    gcp.configure()
+    assert not any("internet" in note for note in gcp.plan(spec).candidates[0].notes)
+
+
+def test_the_config_extends_the_catalogue(gcp):
+    machines = {
+        "a3-megagpu-8g": {"prices": {"us-east4": {"standard": 99}}},
+        "n2-standard-8": {"series": "n2", "cpus": 8, "memory_gb": 32},
+    }
+    gcp.configure(regions=["us-east4"], catalog={"machines": machines})
+    found = offers(gcp, instance_types=tuple(machines), spot_policy="on-demand")
+    prices = {offer.instance_type.name: offer.price for offer in found}
+    assert prices == {"a3-megagpu-8g": 99, "n2-standard-8": None}
