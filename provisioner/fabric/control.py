@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, ip_network
 
 from provisioner.errors import NodeError
-from provisioner.fabric.facts import Nic, NodeFacts
-from provisioner.fabric.networks import End, Network, ip_end, ip_ends
+from provisioner.fabric.facts import NodeFacts
+from provisioner.fabric.networks import End, Network, ip_end, ip_ends, nic_of
 from provisioner.roster import Host
 
 _TUNNELS = ("tun", "wireguard", "vxlan", "geneve", "gre", "ipip")
@@ -40,10 +40,6 @@ def control_network(
     return _routable(ends, nodes)
 
 
-def nic_of(end: End, nodes: Mapping[int, NodeFacts]) -> Nic:
-    return next(nic for nic in nodes[end.rank].nics if nic.name == end.interface)
-
-
 def _any_end(network: Network) -> End:
     return next(iter(network.ends.values()))
 
@@ -60,7 +56,7 @@ def _merit(network: Network, nodes: Mapping[int, NodeFacts]) -> tuple[float, ...
         not on_fabric,
         0 if on_fabric else min(end.gbps or 0 for end in ends),
         sum(end.address == nodes[end.rank].login_address for end in ends),
-        sum(route.destination.prefixlen == 0 for nic in nics for route in nic.routes),
+        sum(nic.has_default_route for nic in nics),
     )
 
 
@@ -99,11 +95,11 @@ def _routable(ends: Mapping[int, End], nodes: Mapping[int, NodeFacts]) -> Networ
     ):
         raise _nothing_shared(nodes)
     for end in ends.values():
-        routes = [route.destination for route in nic_of(end, nodes).routes]
-        if any(route.prefixlen == 0 for route in routes):
+        nic = nic_of(end, nodes)
+        if nic.has_default_route:
             continue
         for subnet, peer in subnets.items():
-            if subnet != end.subnet and not any(peer in route for route in routes):
+            if subnet != end.subnet and not any(peer in r.destination for r in nic.routes):
                 raise _nothing_shared(nodes, f" From {end} there is no route to {peer}.")
     return Network(str(next(iter(subnets))) if len(subnets) == 1 else "routed", ends)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 
 from provisioner.fabric.networks import End
 from provisioner.fabric.topology import Fabric
@@ -81,7 +82,9 @@ def node_table(fabric: Fabric) -> Table:
         )
         for rank, node in fabric.nodes.items()
     ]
-    return ("Rank", "Host", "GPUs", "Shared network", "Fabric", "Ports", "Inactive"), rows
+    header = ("Rank", "Host", "GPUs", "Shared network", "Fabric", "Ports", "Inactive")
+    filled = [any(cell != "" for cell in column) for column in zip(*rows, strict=True)]
+    return tuple(compress(header, filled)), [tuple(compress(row, filled)) for row in rows]
 
 
 def cable_table(fabric: Fabric) -> Table:
@@ -96,7 +99,7 @@ def cable_table(fabric: Fabric) -> Table:
             link.a.subnet,
             "/".join(dict.fromkeys((str(link.a.mtu), str(link.b.mtu)))),
         )
-        for link in sorted(links, key=lambda link: link.ranks)
+        for link in sorted(links, key=lambda link: (link.ranks, str(link.a.subnet)))
     ]
     return ("Link", "First end", "Second end", "Subnet", "MTU"), rows
 

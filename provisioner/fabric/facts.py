@@ -48,6 +48,10 @@ class Nic:
     """Its IPv6 addresses in fe80::/10, by which it can be found before it has any other."""
     routes: tuple[Route, ...]
 
+    @property
+    def has_default_route(self) -> bool:
+        return any(route.destination.prefixlen == 0 for route in self.routes)
+
 
 @dataclass(frozen=True)
 class RdmaPort:
@@ -143,7 +147,8 @@ def _nics(addresses: str, routes: str, speeds: str) -> tuple[Nic, ...]:
     gbps = {name: int(megabits) / 1000 for name, megabits in _SPEED_FILE.findall(speeds)}
     try:
         routes_of = _routes(json.loads(routes or "[]"))
-        nics = [_nic(entry, gbps, routes_of) for entry in json.loads(addresses) if entry]
+        named = [entry for entry in json.loads(addresses) if entry.get("ifname")]
+        nics = [_nic(entry, gbps, routes_of) for entry in named]
     except (
         ValueError,
         TypeError,

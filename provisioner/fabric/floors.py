@@ -23,7 +23,8 @@ def floor_for(fabric: Fabric, run: Run, measurements: Sequence[Measurement]) -> 
     ports = [_ports_to_a_peer(fabric, rank) for rank in fabric.nodes]
     rated = min(sum(end.gbps or 0 for end in ends) for ends in ports)
     wiring = Wiring([fabric.interconnect], rated, fabric.topology == "switched")
-    if published := published_floors(run, wiring):
+    # Hosts that share a name count as one in the log, which would pick the wrong figure.
+    if run.hosts == len(fabric.nodes) and (published := published_floors(run, wiring)):
         return published[0]
     # A ring all_reduce runs at about the rate at which one node can send to the next.
     if fabric.has_rdma:

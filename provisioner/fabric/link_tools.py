@@ -30,8 +30,8 @@ case $out in *'"error":'*) exit 1 ;; *) exit $code ;; esac
 # With -w, ping goes on until -c answers have come. $1 is a size, and the rest is ping's own.
 _PING = """
 size=$1; shift
-ping -n -q -c 1 -i 0.2 -w 5 "$@" >/dev/null || exit 3
-ping -n -q -c 1 -i 0.2 -w 5 -M do -s "$size" "$@" >/dev/null 2>&1 || exit 4
+ping -n -q -c 1 -i 0.2 -w 3 "$@" >/dev/null || exit 3
+ping -n -q -c 1 -i 0.2 -w 2 -M do -s "$size" "$@" >/dev/null 2>&1 || exit 4
 """
 _NO_ANSWER, _TOO_BIG = 3, 4
 _ROUTE = 'PATH=$PATH:/usr/sbin:/sbin; ip route get "$1" from "$2"'

@@ -105,7 +105,7 @@ def _transport(run: Run, expected: Expectation) -> Check:
     if run.transport == "rdma":
         path = "straight from GPU memory" if run.gpu_direct else "with no sign of GPUDirect"
         return Check("transport", "pass", f"{networks}, {path}")
-    if run.hosts == 1:
+    if run.hosts == 1 and not run.networks_used:
         return Check("transport", "skipped", "one host uses no network")
     if expected.sockets:
         return Check("transport", "pass", "sockets, as expected on Ethernet")

@@ -29,7 +29,7 @@ _MOST_HOSTS = 254
 # Every IPv6 interface answers a ping to all nodes, from an address that needs no configuring.
 _ASK_NEIGHBOURS = """
 for interface; do
-  ping -6 -n -c 2 -i 0.2 -w 2 -I "$interface" ff02::1 2>/dev/null |
+  ping -6 -n -w 2 "ff02::1%$interface" 2>/dev/null |
     while read -r line; do printf '%s %s\\n' "$interface" "$line"; done &
 done
 wait
@@ -69,7 +69,7 @@ def unaddressed_ports(node: NodeFacts) -> list[Nic]:
 
 def propose(remote: Remote, fabric: Fabric) -> Netplan | None:
     """A plan for the idle ports that lead to each other, unless the fabric works as it is."""
-    if fabric.interconnect != "ethernet" and fabric.topology != "partial":
+    if fabric.is_cloud or (fabric.interconnect != "ethernet" and fabric.topology != "partial"):
         return None
     idle = {rank: nics for rank, node in fabric.nodes.items() if (nics := unaddressed_ports(node))}
     if not 2 <= len(idle) <= _MOST_HOSTS:

@@ -19,7 +19,6 @@ from provisioner.fabric.facts import Nic, NodeFacts, RdmaKind, RdmaPort
 _HOST_ONLY = re.compile(
     r"docker|br-[0-9a-f]{12}$|virbr|lx[cd]br|incusbr|cni|podman|flannel|kube-|cali|cilium"
 )
-_ROUTED = "routed"
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,10 @@ def ip_ends(rank: int, node: NodeFacts) -> Iterator[End]:
             yield from (ip_end(rank, nic, address) for address in nic.addresses)
 
 
+def nic_of(end: End, nodes: Mapping[int, NodeFacts]) -> Nic:
+    return next(nic for nic in nodes[end.rank].nics if nic.name == end.interface)
+
+
 def is_host_only(nic: Nic) -> bool:
     return bool(_HOST_ONLY.match(nic.name))
 
@@ -113,9 +116,7 @@ def ip_networks(nodes: Mapping[int, NodeFacts]) -> list[Network]:
 
 def rdma_networks(nodes: Mapping[int, NodeFacts], kind: RdmaKind) -> list[Network]:
     if kind == "roce":
-        ends = [end for rank, node in nodes.items() for end in _roce_ends(rank, node)]
-        # Every cable picks its own addresses from 169.254/16, which is unambiguous only for two.
-        return _by_subnet(end for end in ends if len(nodes) == 2 or not _is_self_assigned(end))
+        return _roce_networks(nodes)
     ends = [
         _with_rdma(End(rank), port)
         for rank, node in nodes.items()
@@ -134,6 +135,23 @@ def _compute_ports(node: NodeFacts, kind: RdmaKind) -> list[RdmaPort]:
     top = max((port.gbps or 0 for port in ports), default=0)
     fastest = [port for port in ports if (port.gbps or 0) == top]
     return fastest if 0 < len(node.gpus) <= len(fastest) else ports
+
+
+def _roce_networks(nodes: Mapping[int, NodeFacts]) -> list[Network]:
+    ends = [end for rank, node in nodes.items() for end in _roce_ends(rank, node)]
+    # Every cable picks its own addresses from 169.254/16, which is unambiguous only for two.
+    ends = [end for end in ends if len(nodes) == 2 or not _is_self_assigned(end)]
+    # RoCE v2 crosses routers, so ports that have one meet whatever their subnets.
+    routed = {end for end in ends if _is_bare(end) or nic_of(end, nodes).has_default_route}
+    if len({end.subnet for end in routed}) < 2:
+        return _by_subnet(ends)
+    on_link = _by_subnet(end for end in ends if end not in routed)
+    return on_link + _rails("routed", (end for end in ends if end in routed))
+
+
+def _is_bare(end: End) -> bool:
+    """A /32 with no route around it, which only a cloud's routed network hands out."""
+    return (end.subnet or "").endswith("/32")
 
 
 def _roce_ends(rank: int, node: NodeFacts) -> Iterator[End]:
@@ -174,14 +192,12 @@ def _is_self_assigned(end: End) -> bool:
 def _by_subnet(ends: Iterable[End]) -> list[Network]:
     subnets = defaultdict(list)
     for end in ends:
-        assert end.subnet
-        # An RDMA port with a bare /32 is on a cloud's routed fabric, with all the others.
-        subnets[_ROUTED if end.device and end.subnet.endswith("/32") else end.subnet].append(end)
+        subnets[str(end.subnet)].append(end)
     return [
         network
         for subnet, members in subnets.items()
         # Two hosts with one address are not on one network: each has a private copy of it.
-        if len({end.address for end in members}) == len(members)
+        if len({end.address for end in members}) == len({(e.rank, e.address) for e in members})
         for network in _rails(subnet, members)
     ]
 

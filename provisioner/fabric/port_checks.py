@@ -11,7 +11,8 @@ from itertools import combinations
 from statistics import median_high
 from typing import Any
 
-from provisioner.fabric.facts import NodeFacts
+from provisioner.fabric.drawing import headline
+from provisioner.fabric.facts import Nic, NodeFacts
 from provisioner.fabric.netplan import unaddressed_ports
 from provisioner.fabric.networks import active_ports, ip_ends
 from provisioner.fabric.topology import RDMA_KINDS, Fabric
@@ -76,7 +77,7 @@ def check_wiring(fabric: Fabric, *, require_rdma: bool) -> Check:
         if require_rdma:
             return Check("wiring", "fail", "the fleet asks for RDMA, and only Ethernet joins it")
     suspects = list(_gaps(fabric))
-    return Check.of("wiring", suspects, otherwise=f"{fabric.topology}, {fabric.interconnect}")
+    return Check.of("wiring", suspects, otherwise=headline(fabric))
 
 
 def _idle_rdma(fabric: Fabric) -> str | None:
@@ -84,11 +85,17 @@ def _idle_rdma(fabric: Fabric) -> str | None:
     nodes = fabric.nodes.values()
     if all(any(p.kind == "infiniband" and p.has_carrier for p in n.rdma_ports) for n in nodes):
         return "the InfiniBand ports have a link but are not active. Is a subnet manager running?"
-    if all(any(p.kind == "roce" and p.active for p in n.rdma_ports) for n in nodes):
-        if all(map(unaddressed_ports, nodes)):
-            return "the RoCE ports have no addresses. `provision fabric` prints a netplan."
-        return "the nodes' RoCE ports share no subnet."
-    return None
+    if fabric.is_cloud or not all(map(_roce_nics, nodes)):
+        return None
+    if all(map(unaddressed_ports, nodes)):
+        return "the RoCE ports have no addresses. `provision fabric` prints a netplan."
+    return "the nodes' RoCE ports share no subnet."
+
+
+def _roce_nics(node: NodeFacts) -> list[Nic]:
+    """Not those inside a bridge or the like, which were never meant for RDMA."""
+    interfaces = {port.interface for port in active_ports(node, "roce")}
+    return [nic for nic in node.nics if nic.name in interfaces and not nic.enslaved]
 
 
 def _gaps(fabric: Fabric) -> Iterator[Suspect]:

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any, Literal
 
 from provisioner.errors import NodeError
-from provisioner.fabric.control import control_network, nic_of
-from provisioner.fabric.facts import NodeFacts, RdmaKind, Route
-from provisioner.fabric.networks import End, Link, Network, ip_networks, rdma_networks
+from provisioner.fabric.control import control_network
+from provisioner.fabric.facts import NodeFacts, RdmaKind
+from provisioner.fabric.networks import End, Link, Network, ip_networks, nic_of, rdma_networks
 from provisioner.models import Interconnect
 from provisioner.roster import Host
 
@@ -48,6 +48,11 @@ class Fabric:
         if self.shared is None:
             raise NodeError(str(self.problem))
         return self.shared.ends
+
+    @cached_property
+    def is_cloud(self) -> bool:
+        """The nodes came from an offer, and are not a scheduler's or the user's own hardware."""
+        return all(host.promised and not host.command_prefix for host in self.hosts.values())
 
     @property
     def has_rdma(self) -> bool:
@@ -142,7 +147,9 @@ class Fabric:
         """Without the management and storage networks, whose cards often speak RoCE too."""
         top = max((network.gbps for network in networks), default=0)
         fast = [net for net in networks if net.gbps == top or len(net.ends) < len(self.nodes)]
-        return [network for network in fast if not self._leads_outside(network)] or fast
+        dedicated = [network for network in fast if not self._leads_outside(network)]
+        # A cloud's ordinary network does not carry RDMA, whatever the card says that it can do.
+        return dedicated or ([] if self.is_cloud else fast)
 
     def _gpu_direct_tcp(self) -> Literal["tcpx", "tcpxo"] | None:
         """Google's A3 fabrics look like Ethernet. Only the offer or the image can tell."""
@@ -158,7 +165,7 @@ class Fabric:
 
     def _leads_outside(self, network: Network) -> bool:
         return self.is_shared(network) and any(
-            route.destination.prefixlen == 0 for route in self._routes(network)
+            nic_of(end, self.nodes).has_default_route for end in network.ends.values()
         )
 
     def _is_cable(self, network: Network) -> bool:
@@ -166,7 +173,8 @@ class Fabric:
         ends = network.ends.values()
         if len(ends) != 2 or any(not end.address or self.hosts[end.rank].promised for end in ends):
             return False
-        if any(r.has_gateway and r.destination.prefixlen < 24 for r in self._routes(network)):
+        routes = [route for end in ends for route in nic_of(end, self.nodes).routes]
+        if any(route.has_gateway and route.destination.prefixlen < 24 for route in routes):
             return False
         if all(end.device for end in ends):
             return True
@@ -174,10 +182,6 @@ class Fabric:
         return not is_only_network and any(
             end.address != self.nodes[end.rank].login_address for end in ends
         )
-
-    def _routes(self, network: Network) -> Iterator[Route]:
-        for end in network.ends.values():
-            yield from nic_of(end, self.nodes).routes
 
 
 def _capacity(networks: Sequence[Network]) -> float:

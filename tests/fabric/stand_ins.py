@@ -24,7 +24,7 @@ grep -q v2 "$folder/gid_attrs/types/$gid" || { echo "Failed to modify QP to RTR"
 interface=$(cat "$folder/gid_attrs/ndevs/$gid")
 peer=$(sed -n "s/^$server $interface //p" /etc/lab-cables)
 [ -n "$peer" ] || { echo "no cable from $interface to $server"; exit 1; }
-said=$(iperf3 -c "$peer" -p "$port" -t 1 -f m 2>&1) || { echo "Couldn't connect to $server"; exit 1; }
+said=$(iperf3 -c "$peer" -p "$port" -t 1 -f m 2>&1) || { echo "Couldn't connect"; exit 1; }
 echo ' #bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]'
 echo "$said" | awk '/receiver/ { printf " 1048576  1000  0.00  %.3f  0.0001\n", $7 / 1000 }'
 """

@@ -86,3 +86,9 @@ def test_well_formed_json_of_the_wrong_shape_is_used_or_refused(data):
     key = data.draw(st.sampled_from([*entry, "linkinfo", "nexthops"]))
     entry[key] = data.draw(JSON_VALUES)
     use_facts(machine.describe())
+
+
+def test_an_interface_with_no_name_is_passed_over():
+    machine = sparks()[0]
+    machine.nics[1]["ifname"] = ""
+    assert len(parse_facts(machine.describe()).nics) == len(machine.nics) - 1

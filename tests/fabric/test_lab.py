@@ -3,12 +3,16 @@
 Every measured link is shaped, and low enough for a busy machine to fill it.
 """
 
+import signal
+
 import pytest
 from ruamel.yaml import YAML
 
+from provisioner import Clock, poll
 from tests.fabric import stand_ins
 from tests.fabric.logs import all_reduce_log
 from tests.lab import Lab, needs_lab, spark_triangle
+from tests.support import cli
 
 pytestmark = needs_lab("iperf3", "ping", "mpirun")
 
@@ -131,6 +135,18 @@ def test_a_switch_that_drops_jumbo_frames_is_caught_end_to_end(lab, has_ping):
     run = lab.provision("verify", "own", "--json")
     assert accused(run) == [[0, 1]]
     assert "packets of 9000 bytes" in run.json["suspects"][0]["reason"]
+
+
+def test_ctrl_c_during_the_measurements_leaves_nothing_running(lab):
+    hosts = lab.add_hosts(4)
+    for host in hosts:
+        host.management.shape(FAST)
+    attach(lab, hosts)
+    verifying = lab.start_provision("verify", "own")
+    next(line for line in verifying.stderr if "round 2" in line)
+    verifying.send_signal(signal.SIGINT)
+    assert cli.finish(verifying).code == 130
+    assert poll(lambda: not any(host.processes() for host in hosts) or None, Clock(), timeout=60)
 
 
 def test_without_iperf3_the_verdict_is_undecided(lab):

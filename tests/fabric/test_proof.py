@@ -256,6 +256,13 @@ class TestCollectives:
         assert (proof.verdict, statuses(proof)["transport"]) == ("fail", "fail")
         assert proof.blamed_nodes == []
 
+    def test_hosts_that_share_a_name_pass_but_cannot_hide_sockets(self):
+        fleet = ScriptedFleet(infiniband(2, ports=4, gpus=4))
+        fleet.machines[1].name = fleet.machines[0].name
+        for network, verdict in (("IB", "pass"), ("Socket", "fail")):
+            fleet.nccl = lambda ranks, network=network: fleet.log(ranks, network=network, busbw=180)
+            assert fleet.verify().verdict == verdict
+
     def test_sockets_pass_on_ethernet_at_a_share_of_what_iperf3_measured(self):
         fleet = ScriptedFleet([managed(n).with_gpus(1, "NVIDIA L4") for n in range(2)])
         fleet.gbps = lambda *_: 16

@@ -113,6 +113,22 @@ def test_a_management_card_that_speaks_roce_is_not_part_of_the_fabric():
     assert fabric.control[0].interface == "eno1"
 
 
+def in_two_racks():
+    """Each has one card, which speaks RoCE, in its rack's subnet."""
+    machines = [Machine(f"node{n}", login=f"10.{n // 2}.0.{n + 2}") for n in range(4)]
+    return [m.roce("mlx5_0", "eno1", f"{m.login}/24").route("default", "eno1") for m in machines]
+
+
+def test_roce_ports_behind_routers_are_one_fabric():
+    fabric = fabric_of(in_two_racks())
+    assert (fabric.topology, fabric.interconnect) == ("switched", "roce")
+
+
+def test_a_clouds_ordinary_card_is_ethernet_although_it_could_speak_roce():
+    fabric = fabric_of([machine.promise("ethernet", 0) for machine in in_two_racks()])
+    assert (fabric.topology, fabric.interconnect) == ("switched", "ethernet")
+
+
 def test_ports_that_share_one_subnet_make_rails():
     machines = [managed(n) for n in range(3)]
     for n, port in itertools.product(range(3), range(2)):

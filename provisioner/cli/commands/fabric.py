@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -129,6 +130,7 @@ def verify_command(
         proof = judge_nccl_log(
             text, min_busbw=min_busbw, ranks=ranks, hosts=hosts, interconnect=interconnect
         )
+        proof = replace(proof, subject=Path(log.name).name)
     elif name and not log:
         _refuse("needs --log", ranks=ranks, hosts=hosts, interconnect=interconnect)
         with options.open_cluster(name, simulate) as cluster:

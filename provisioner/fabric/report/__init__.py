@@ -19,7 +19,7 @@ from provisioner.fabric.verification import Check, Layer, Verification, counted,
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MEANINGS = {
     "pass": "Every check that applies was carried out, and passed.",
-    "fail": "A check failed. Later layers were not run.",
+    "fail": "A check failed. The proof goes no further than the first layer that fails.",
     "undecided": "Nothing failed, but a check that applies could not be carried out.",
 }
 
@@ -71,13 +71,7 @@ def _sections(proof: Verification) -> Iterator[Element]:
         yield _section("Suspects", tag("ul", *items, class_="suspects"))
     yield _section("Checks", tag("table", *map(_layer_rows, proof.layers), class_="checks"))
     if proof.fabric:
-        cables = drawing.cable_table(proof.fabric)
-        yield _section(
-            "Topology",
-            diagram(proof.fabric, proof.suspects),
-            table(*drawing.node_table(proof.fabric)),
-            table(*cables) if cables[1] else None,
-        )
+        yield _section("Topology", diagram(proof.fabric, proof.suspects))
     if proof.measurements:
         yield _section("Bandwidth between pairs", heat_map(proof.measurements))
     charts = [
@@ -88,6 +82,9 @@ def _sections(proof: Verification) -> Iterator[Element]:
     ]
     if charts:
         yield _section("Bus bandwidth against message size", *charts)
+    if proof.fabric:
+        tables = drawing.node_table(proof.fabric), drawing.cable_table(proof.fabric)
+        yield _section("Inventory", *(table(header, rows) for header, rows in tables if rows))
 
 
 def _section(title: str, *content: Content) -> Element:

@@ -24,12 +24,12 @@ def diagram(fabric: Fabric, suspects: Sequence[Suspect]) -> Element:
     accused = {suspect.ranks for suspect in suspects}
     if members := on_switch(fabric):
         width, height, places = _grid(list(fabric.nodes))
-        wires = [*_switch(width, places, members), *_bad_paths(places, accused)]
+        wires, paths = _switch(width, places, members), _bad_paths(places, accused)
     else:
         width, height, places = _circle(fabric.ring_order() or list(fabric.nodes))
-        wires = list(_cables(fabric, places, accused))
+        wires, paths = _cables(fabric, places, accused), iter(())
     boxes = (_box(fabric, rank, place, (rank,) in accused) for rank, place in places.items())
-    picture = svg(width, height, headline(fabric), *wires, *boxes)
+    picture = svg(width, height, headline(fabric), *wires, *boxes, *paths)
     return figure(picture, headline(fabric) + (". Suspects are in red." if accused else "."))
 
 
