@@ -12,6 +12,17 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class LinkedEvent(threading.Event):
+    """An event that also reads as set once another is."""
+
+    def __init__(self, other: threading.Event | None) -> None:
+        super().__init__()
+        self._other = other or threading.Event()
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._other.is_set()
+
+
 def concurrently(
     call: Callable[[T], R], items: Iterable[T], *, limit: int = 16, timeout: float | None = None
 ) -> list[Future[R]]:

@@ -17,6 +17,7 @@ from provisioner.errors import CancelledError
 from provisioner.remote.client import Remote
 from provisioner.remote.commands import Command, Line, OnOutput, Result, Stream, require_ok
 from provisioner.roster import Host
+from provisioner.threads import LinkedEvent
 
 _LAST_WORD_SECONDS = 10  # for mpirun to report a lost daemon; it never hears of one that was unborn
 
@@ -79,17 +80,6 @@ def _text(lines: Sequence[Line], stream: Stream) -> str:
     return "".join(f"{line.text}\n" for line in lines if line.stream == stream)
 
 
-class LinkedEvent(threading.Event):
-    """An event that also reads as set once another is."""
-
-    def __init__(self, other: threading.Event | None) -> None:
-        super().__init__()
-        self._other = other or threading.Event()
-
-    def is_set(self) -> bool:
-        return super().is_set() or self._other.is_set()
-
-
 class _Job:
     """mpirun runs from the caller's thread, and the other nodes' daemons from a second one."""
 
@@ -126,12 +116,16 @@ class _Job:
             self._over.set()
             if self._thread.is_alive():
                 self._thread.join()
-        everyone = self._daemon_ends | ends
-        lost = {
-            r: end for r, end in everyone.items() if end.outcome in ("unreachable", "untrusted")
-        }
-        require_ok(lost, "finish the MPI job")
+        if not ends[rank].ok:
+            self._require_alive(ends[rank])
         return ends[rank]
+
+    def _require_alive(self, end: Result) -> None:
+        """mpirun fails alike whether it was the program or a whole node that died."""
+        others = self._remote.run(Command(["true"], timeout=60), ranks=self._daemons)
+        ends = {end.rank: end} | others
+        lost = {r: end for r, end in ends.items() if end.outcome in ("unreachable", "untrusted")}
+        require_ok(lost, "finish the MPI job")
 
     def _words(self, argv: Sequence[str]) -> list[str]:
         hosts = ",".join(f"{node.address}:{node.slots}" for node in self._nodes.values())

@@ -37,11 +37,23 @@ with socket.socket() as probe:
     print(probe.getsockname()[1])
 '
 """
+# Left to itself, every node's torchrun buries the user's error under a traceback of its own.
+_QUIET_TORCHRUN = """
+import logging, sys, warnings
+warnings.simplefilter("ignore")
+from torch.distributed.elastic.multiprocessing import api, errors
+from torch.distributed.run import main
+logging.disable()
+try:
+    main()
+except (errors.ChildFailedError, api.SignalException):
+    sys.exit(1)
+"""
 # torchrun exits with 1 whatever became of its workers, so each of them reports its own end.
 _TORCHRUN = f"""
 marker=$1 settings=$2; shift 2
 {_PROGRAM}
-exec "$python" -m torch.distributed.run $settings --no-python sh -c \\
+exec "$python" -c '{_QUIET_TORCHRUN}' $settings --no-python sh -c \\
   '"$@" || {{ code=$?; echo "$0 $RANK $code" >&2; exit $code; }}' "$marker" "$@"
 """
 _DRIVER = """
