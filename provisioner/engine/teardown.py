@@ -142,6 +142,7 @@ class _Teardown:
             self._note(batch, error)
 
     def _send(self, batch: Sequence[Entry]) -> None:
+        self._job.ledger.require_lock()  # The next holder may want a thing of this name again.
         first = batch[0]
         backend = self._job.backend(first.resource.scope)
         if isinstance(first, GroupEntry):

@@ -115,5 +115,11 @@ class Ledger:
             write.outcome += [(entries.get(entry.key), entry) for entry in write.put]
             entries.update((entry.key, entry) for entry in write.put)
 
+    def require_lock(self) -> None:
+        """Raise `StoreError` if the right to change this fleet has been lost."""
+        with self._lock:
+            if self._commit:
+                self._commit(Commit(self.record.id, None, [], [], []))
+
     def doom(self, entries: Iterable[Entry], **changes: Any) -> None:
         self.write((e.replace(doomed=True) for e in entries if not e.doomed), **changes)
