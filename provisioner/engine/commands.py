@@ -156,6 +156,8 @@ def _agreed(job: Job, found: Study, recreate: bool, confirm: Confirm | None) -> 
 
 
 def _carry_out(job: Job, found: Study, *, asked: bool) -> None:
+    if found.plan.add:
+        _ = job.keys  # A key that cannot be written or read must stop us before the first create.
     if found.plan.action != "none":
         prices = [candidate.offer.price for candidate in found.plan.candidates]
         known = [price for price in prices if price is not None]
