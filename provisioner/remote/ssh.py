@@ -38,7 +38,6 @@ class SshTransport:
     ends_leftovers = False
 
     def __init__(self, roster: Roster, connect_timeout: float) -> None:
-
         self._route_to = Routes(roster).to
         self._routes: dict[int, Route] = {}
         self._host_keys = HostKeys(roster.folder)

@@ -69,10 +69,15 @@ def test_many_commands_at_once_share_one_login_however_few_sessions_it_allows(la
     assert host.logins() == 1
 
 
-def test_a_host_that_dies_under_a_command_is_reported_as_lost(lab):
-    hosts = lab.add_hosts(1)
-    [result] = lab.call(run, lab.roster(hosts), Command.shell("echo so far; sleep 0.2; kill -9 -1"))
-    assert (result.outcome, result.stdout) == ("unreachable", "so far\n")
+def test_a_host_that_is_unplugged_under_a_command_is_reported_as_lost(lab):
+    [host] = lab.add_hosts(1)
+    lab.write({"/home/ubuntu/.ssh/config": "ServerAliveInterval 1\nServerAliveCountMax 2\n"})
+    host.start(
+        *("sh", "-c", "until [ -e started ]; do sleep 0.05; done; ip link set eth0 down"), root=True
+    )
+    [result] = lab.call(run, lab.roster([host]), Command.shell("touch started; sleep 600"))
+    assert result.outcome == "unreachable"
+    assert host.run("test", "-e", "started").returncode == 0
 
 
 def test_a_new_node_may_have_the_address_of_an_old_one(lab):

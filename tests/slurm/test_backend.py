@@ -114,19 +114,14 @@ def test_a_daemon_outlives_its_command_but_an_interrupted_command_leaves_nothing
     ]
 
 
-def test_a_full_partition_is_given_up_for_the_next_and_a_range_takes_what_there_is(lab):
-    partitions = ["PartitionName=a Nodes=node[0-1] Default=YES", "PartitionName=b Nodes=node[2-4]"]
-    site(lab, 5, partitions=partitions)
+def test_a_hopeless_partition_is_given_up_for_the_next_and_a_range_takes_what_there_is(lab):
+    only_large_jobs = "PartitionName=a Nodes=node[0-1] Default=YES MinNodes=4"
+    site(lab, 5, partitions=[only_large_jobs, "PartitionName=b Nodes=node[2-4]"])
     occupy(lab, "node2", "--partition=b")
-    # Its nodes are idle, so it is tried first; but it starts nothing that takes over a minute.
-    lab.sh(
-        "scontrol create reservation users=root nodes=node[0-1] starttime=now+10minutes duration=99"
-    )
-    configure(lab, queue_timeout="4s")
     fleet = apply(lab, nodes={"min": 2, "target": 3}).json
     outcomes = [(attempt["domain"], attempt["outcome"]) for attempt in fleet["attempts"]]
     assert outcomes == [("a", "capacity"), ("b", "ok")]
-    assert "still waiting at the end of queue_timeout" in fleet["attempts"][0]["detail"]
+    assert "can never start as it is" in fleet["attempts"][0]["detail"]
     assert (fleet["status"], [n["name"] for n in fleet["nodes"]]) == ("ready", ["node3", "node4"])
     assert sorted(queue(lab)) == ["fleet-hpc RUNNING", "other RUNNING"]
 
