@@ -86,12 +86,17 @@ def _launched_earlier(region: Region, token: str, refusal: BackendError) -> list
 
 
 def listed(region: Region, scope: Scope, selector: Selector) -> list[Instance]:
-    known = {node.id: node for node in selector.instances if node.scope == scope}
+    known = {
+        node.id: node
+        for node in selector.instances
+        if node.id and node.scope == scope and selector.matches(node.ownership)
+    }
+    found = {id_: node for id_, node in known.items() if _is_pending_unless_listed(region, node)}
     wanted = tags.selecting(selector)
-    booting = _booting_crowd(region, list(known.values())) if selector.instances_only else []
-    if booting:
+    rest_run = all(node.status == "running" or id_ in found for id_, node in known.items())
+    if selector.instances_only and len(found) >= _MANY and rest_run:
+        # Megabytes of pending nodes would tell us nothing new, poll after poll.
         wanted["instance-state-name"] = [state for state in _STATUSES if state != "pending"]
-    found = {node.id: node for node in booting}
     for row, ownership in tags.selected(_describe(region, wanted), selector):
         token = tags.of(row).get(tags.TOKEN) or str(row["InstanceId"])
         node = _instance(row, scope, ownership, token)
@@ -99,19 +104,10 @@ def listed(region: Region, scope: Scope, selector: Selector) -> list[Instance]:
     return list(found.values())
 
 
-def _booting_crowd(region: Region, known: Sequence[Instance]) -> list[Instance]:
-    """The nodes of a large launch, which are not worth downloading while they are pending.
-
-    Those that a listing of every other state lacks are still pending: had they been terminated,
-    they would be too young to have dropped out of it.
-    """
-    booting = [node for node in known if node.status != "running"]
-    since = region.clock.now() - _BOOT_WINDOW
-    are_fresh = len(booting) >= _MANY and all(
-        node.id and node.status == "starting" and (Made.of(node).made_at or 0) > since
-        for node in booting
-    )
-    return booting if are_fresh else []
+def _is_pending_unless_listed(region: Region, node: Instance) -> bool:
+    """EC2 accepted it so lately that, had it been terminated, it would still be listed as such."""
+    made_at = Made.of(node).made_at or 0
+    return node.status == "starting" and region.clock.now() - made_at < _BOOT_WINDOW
 
 
 def _describe(region: Region, wanted: dict[str, str | Sequence[str]]) -> list[Json]:

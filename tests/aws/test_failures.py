@@ -159,6 +159,7 @@ def test_a_node_that_ec2_does_not_know_yet_is_not_taken_for_terminated(new_fleet
     fleet = new_fleet(1)
     fleet.launch(fleet.prepare(1))
     cloud.listing_lag = 30
+    assert [node.status for node in fleet.look().instances] == ["starting"]
     with pytest.raises(ThrottledError):
         compute.terminate_instances(list(fleet.nodes.values()))
     cloud.listing_lag = 0
