@@ -2,7 +2,10 @@
 
 facts -> networks, control -> topology      what joins the nodes
 settings, netplan                           what to tell them
-node_checks, link_checks, collectives       the layers of the proof, which `proof` runs in order
+gpu_checks, port_checks                     the first layer of `proof`: nodes
+link_checks, bandwidth, link_tools          the second: links
+collectives, floors                         the third: nccl-tests
+pairs, link_trials                          whom to test, and whom to blame
 nccl_log, nccl_checks, references           reading and judging nccl-tests
 drawing, report                             showing it all
 """

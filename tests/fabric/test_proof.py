@@ -305,6 +305,11 @@ class TestCollectives:
         assert pair[1].env["NCCL_IB_HCA"] == "=roceP2p1s0f1:1,rocep1s0f1:1"
 
 
+def test_one_failure_does_not_convict_a_node_even_if_its_partner_is_cleared():
+    blame = pairs.attribute({(0, 1): True, (1, 2): False})
+    assert (blame.nodes, blame.paths, blame.unclear) == ({}, [], [(1, 2)])
+
+
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.data())
 def test_retests_convict_exactly_the_bad_nodes_while_most_are_good(data):
