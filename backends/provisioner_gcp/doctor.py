@@ -11,7 +11,7 @@ from provisioner import BackendError, DeniedError, Finding, TransientError
 from provisioner.threads import concurrently
 from provisioner_gcp.catalog import Catalog
 from provisioner_gcp.errors import AccountError, NotFoundError
-from provisioner_gcp.names import BACKEND, leaf
+from provisioner_gcp.names import BACKEND
 from provisioner_gcp.quotas import ADDRESSES, POLICIES
 from provisioner_gcp.survey import Surveyor
 
@@ -74,14 +74,17 @@ class Doctor:
         for region in self.regions:
             checks[f"{region} quotas"] = partial(self._region_quotas, region)
             checks[f"{region} network"] = partial(self._network, region)
-        futures = concurrently(_or_a_warning, checks.values())
+        futures = concurrently(_verdict, checks.values())
         return [
             finding("credentials", ("ok", f"from {client.identity}, for the project {project}")),
             *(finding(name, future.result()) for name, future in zip(checks, futures, strict=True)),
         ]
 
     def _permissions(self) -> Verdict:
-        granted = self.surveyor.client.granted(self.surveyor.project, NEEDED + USEFUL)
+        try:
+            granted = self.surveyor.client.granted(self.surveyor.project, NEEDED + USEFUL)
+        except DeniedError as error:  # Fleets do not need that API.
+            return "warning", f"Enable the Cloud Resource Manager API to have them checked: {error}"
         if missing := [name for name in NEEDED if name not in granted]:
             return "failed", f"Grant {', '.join(missing)}."
         if missing := [name for name in USEFUL if name not in granted]:
@@ -97,20 +100,16 @@ class Doctor:
         free = self.surveyor.region_quotas(region)
         machines = self.catalog.machines.values()
         series = [self.catalog.series[machine.series] for machine in machines if machine.gpu]
-        gpus = {name: 0 for s in series for name in (s.quota, s.spot_quota) if name}
-        status, detail = _judge(
-            free, {n: 0 for n in gpus if free.get(n)} | {POLICIES: 1, ADDRESSES: 1}
-        )
-        if not any(map(free.get, gpus)):
-            return "warning", f"No GPU quota is reported free; H100 and later may not be. {detail}"
-        return status, detail
+        gpus = (name for each in series for name in (each.quota, each.spot_quota) if name)
+        usable = {name: 0 for name in gpus if free.get(name)}
+        status, detail = _judge(free, usable | {POLICIES: 1, ADDRESSES: 1})
+        if usable:
+            return status, detail
+        return "warning", f"No free GPU quota is reported (H100 quota may be hidden); {detail}"
 
     def _network(self, region: str) -> Verdict:
-        client, network = self.surveyor.client, self.surveyor.config.network
-        subnets = client.items(
-            client.subnets.list, fields="network", project=self.surveyor.project, region=region
-        )
-        if not any(leaf(subnet.network) == network for subnet in subnets):
+        network = self.surveyor.config.network
+        if not self.surveyor.has_subnet(region):
             return (
                 "failed",
                 f"The network {network} has no subnet here. Set `network` or `regions`.",
@@ -129,8 +128,10 @@ def _judge(free: dict[str, float], least: dict[str, int]) -> Verdict:
     return "ok", shown
 
 
-def _or_a_warning(check: Callable[[], Verdict]) -> Verdict:
+def _verdict(check: Callable[[], Verdict]) -> Verdict:
     try:
         return check()
+    except AccountError as error:
+        return "failed", str(error)
     except BackendError as error:
         return "warning", f"Could not be checked: {error}"

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
-from uuid import NAMESPACE_OID, uuid5
+from typing import TYPE_CHECKING, Any, TypeVar
+from uuid import NAMESPACE_OID, uuid4, uuid5
 
 from provisioner import (
     BackendError,
     InvalidError,
     PlacementGroup,
     SideResource,
+    ThrottledError,
     TransientError,
     persist,
     poll,
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from google.cloud.compute_v1 import Operation
 
     from provisioner_gcp.client import Client
+
+T = TypeVar("T")
 
 _DEADLINE = 600
 _LONGEST_WAIT = 150  # The server holds a `wait` for about two minutes.
@@ -60,17 +63,8 @@ def outcome(client: Client, project: str, operation: Operation) -> BackendError 
         )
         return seen if is_done(seen) else None
 
-    try:
-        # `wait` may return at once, so the loop needs its pause.
-        end = poll(ended, client.clock, timeout=_DEADLINE, interval=0.25)
-    except TransientError:
-        raise
-    except BackendError as error:
-        # The write was accepted, so a refusal to tell must not pass for "nothing was made".
-        raise TransientError(f"The end of {operation.name} is unknown: {error}") from error
-    if end is None:
-        raise TransientError(f"{operation.name} has not ended after {_DEADLINE} s")
-    entries = error_entries(end)
+    # `wait` may return at once, so the loop needs its pause.
+    entries = error_entries(_await(client, ended, f"The end of {operation.name}", _DEADLINE))
     return errors.from_entries(entries) if entries else None
 
 
@@ -81,18 +75,25 @@ def create(
     read: Callable[[], Any],
 ) -> None:
     """Make a named resource once. `insert` takes a request id, and `read` gets the resource."""
-    request_id = resource.token or _next_id(resource.name)
+    request_id = resource.token or str(uuid4())
 
-    def attempt() -> None:
+    def attempt() -> TransientError | None:
         nonlocal request_id
-        error = outcome(client, resource.scope.account, insert(request_id))
+        try:
+            error = outcome(client, resource.scope.account, insert(request_id))
+        except ThrottledError:
+            raise
+        except TransientError as doubt:
+            return doubt  # For the engine to retry: it must know that something may exist.
         if error:
             # The old id would bring this failure back. The chain is the same after a crash.
-            request_id = _next_id(request_id)
+            request_id = str(uuid5(NAMESPACE_OID, request_id))
             raise error
+        return None
 
     try:
-        persist(attempt, client.clock)
+        if doubt := persist(attempt, client.clock):
+            raise doubt
     except AlreadyExistsError:
         marks = Marks.parse(read_back(client, read).description)
         if marks is None or marks.ownership != resource.ownership:
@@ -106,15 +107,7 @@ def read_back(client: Client, read: Callable[[], Any]) -> Any:
         with suppress(NotFoundError):
             return persist(read, client.clock)
 
-    try:
-        found = poll(visible, client.clock, timeout=60)
-    except TransientError:
-        raise
-    except BackendError as error:
-        raise TransientError(f"It was made, but cannot be read: {error}") from error
-    if found is None:
-        raise TransientError("It was made, but is not visible yet.")
-    return found
+    return _await(client, visible, "What was just made", 60)
 
 
 def delete(client: Client, method: Callable[..., Operation], project: str, **request: str) -> None:
@@ -125,5 +118,14 @@ def delete(client: Client, method: Callable[..., Operation], project: str, **req
             raise error
 
 
-def _next_id(previous: str) -> str:
-    return str(uuid5(NAMESPACE_OID, previous))
+def _await(client: Client, look: Callable[[], T | None], what: str, timeout: float) -> T:
+    """A write was accepted, so no failure from here on may pass for "nothing was made"."""
+    try:
+        found = poll(look, client.clock, timeout=timeout, interval=0.25)
+    except BackendError as error:
+        if type(error) is TransientError:
+            raise
+        raise TransientError(f"{what} cannot be read: {error}") from error
+    if found is None:
+        raise TransientError(f"{what} was not seen within {timeout:g} s")
+    return found

@@ -8,7 +8,6 @@ from provisioner import SideResource
 from provisioner_gcp import operations
 
 if TYPE_CHECKING:
-
     from provisioner_gcp.client import Client
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from provisioner import BackendError, TransientError
+from provisioner import BackendError, DeniedError, TransientError
 from provisioner.threads import concurrently
 from provisioner_gcp import reservations
 from provisioner_gcp.config import GcpConfig
@@ -63,6 +63,8 @@ class Surveyor:
                 reservations.find, self.client, self.project, reservation
             )
         known = _gather(reads, needed="reservation")
+        if not known:
+            self.has_subnet(next(iter(regions)))  # Every launch needs this read: let it refuse.
         overall = known.get("quotas", {})
         return Survey(
             zones=known.get("zones"),
@@ -81,6 +83,16 @@ class Surveyor:
         get = self.client.regions.get
         found = self.client.call(get, project=self.project, region=region, fields="quotas")
         return _free(type(found).pb(found).quotas)
+
+    def has_subnet(self, region: str) -> bool:
+        """Whether the network of the first NIC reaches this region."""
+        try:
+            subnets = self.client.items(
+                self.client.subnets.list, fields="network", project=self.project, region=region
+            )
+        except DeniedError as error:
+            raise AccountError(str(error), code=error.code) from None
+        return any(leaf(subnet.network) == self.config.network for subnet in subnets)
 
     def has_nat(self, region: str) -> bool:
         """Whether a Cloud NAT serves the subnet of the first NIC."""
@@ -133,8 +145,8 @@ def _gather(reads: dict[str, Callable[[], Any]], *, needed: str) -> dict[str, An
             raise
         except BackendError as error:
             failures[name] = error
-    if error_ := failures.get(needed):
-        raise BackendError(f"The {needed} cannot be read: {error_}", reach="backend")
+    if needed in failures:
+        raise BackendError(f"The {needed} cannot be read: {failures[needed]}", reach="backend")
     if not known and all(isinstance(error, TransientError) for error in failures.values()):
         # Not transient itself: the retries have been made.
         raise BackendError(f"Compute Engine is out of reach: {failures['zones']}", reach="backend")

@@ -161,8 +161,9 @@ def test_an_address_quota_met_by_trying_leaves_only_the_master_public(gcp):
 
 def test_fifteen_cycles_under_a_quota_of_ten_policies_leave_nothing(gcp):
     assert gcp.cloud.quotas["RESOURCE_POLICIES"] == 10
-    spec = cluster(2, availability_zones=["us-central1-a"], public_ips="master")
+    keys = {"availability_zones": ["us-central1-a"], "public_ips": "master"}
     for cycle in range(15):
+        spec = small(**keys) if cycle % 4 else cluster(2, **keys)
         gcp.cloud.capacity["*"] = 1 if cycle % 3 == 1 else 2
         if cycle % 3 == 1:
             with pytest.raises(NotPlacedError, match="ZONE_RESOURCE_POOL_EXHAUSTED"):

@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner import NotPlacedError, ThrottledError
+from provisioner import DeniedError, NotPlacedError, ThrottledError
 from tests.gcp.conftest import outcomes
 from tests.support.world import cluster
 
@@ -123,3 +123,11 @@ def test_an_operation_that_fails_for_a_passing_reason_is_sent_under_a_new_reques
     gcp.cloud.fail("networks.insert", ThrottledError("slow down"), times=3)
     assert outcomes(gcp.apply(cluster(1))) == [("us-central1-a", "ok")]
     assert failed[0] in [subnet["name"] for subnet in gcp.bodies("subnet")]
+
+
+def test_a_network_whose_operation_cannot_be_read_is_not_lost(gcp):
+    gcp.cloud.fail("globalOperations.wait", DeniedError("no"), times=32)  # 4 networks, 8 tries
+    with pytest.raises(NotPlacedError, match="cannot be read"):
+        gcp.apply(cluster(1, availability_zones=["us-central1-a"]))
+    assert len(gcp.ever("network")) == 4
+    assert gcp.cloud.ledger() == []

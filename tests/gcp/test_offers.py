@@ -1,6 +1,6 @@
 import pytest
 
-from provisioner import BackendError, ProvisionerError, Requirements, TransientError
+from provisioner import BackendError, DeniedError, ProvisionerError, Requirements, TransientError
 from tests.support.world import cluster
 
 
@@ -16,7 +16,7 @@ def test_live_zones_replace_the_catalogue_s_unless_the_read_is_denied(gcp):
         return {offer.instance_type.name for offer in offers(gcp, gpu_names=("H100",))}
 
     assert types() == {"a3-highgpu-8g"}
-    gcp.account.granted = {"nothing"}
+    gcp.account.granted = {"compute.subnetworks.list"}
     assert types() == {"a3-highgpu-8g", "a3-megagpu-8g"}
 
 
@@ -56,6 +56,12 @@ def test_a_spot_quota_that_was_never_granted_rules_nothing_out(gcp):
 def test_a_region_that_fails_hides_no_other(gcp):
     gcp.configure(regions=["us-nowhere1", "us-central1"])
     assert {offer.public_ips for offer in offers(gcp, gpu_names=("H100",))} == {8}
+
+
+def test_an_account_with_no_role_is_a_denial_and_not_a_catalogue(gcp):
+    gcp.account.granted = {"nothing"}
+    with pytest.raises(DeniedError, match=r"compute\.subnetworks\.list"):
+        offers(gcp)
 
 
 def test_an_outage_is_an_error_and_not_a_catalogue(gcp):
