@@ -104,6 +104,11 @@ class Entry(Model):
         return "deleting" if self.doomed else "created" if self.accepted else "requested"
 
     @property
+    def is_confirmed(self) -> bool:
+        """Whether the cloud has ever owned up to it."""
+        return self.accepted or self.seen
+
+    @property
     def is_ours_to_delete(self) -> bool:
         return True
 
@@ -162,7 +167,7 @@ class NodeEntry(Entry):
 
     @property
     def status(self) -> str:
-        if self.doomed or not (self.accepted or self.seen):
+        if self.doomed or not self.is_confirmed:
             return super().status
         return "vanished" if self.resource.status == "terminated" else self.resource.status
 

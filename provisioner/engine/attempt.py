@@ -1,12 +1,12 @@
 """One try at some ranks in one domain. A process can take it up where another left off."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from provisioner.engine.job import Job
 from provisioner.engine.observe import observe
 from provisioner.engine.options import can_join
-from provisioner.engine.purchase import Purchase, ensure_group
+from provisioner.engine.purchase import Purchase, can_repeat, ensure_group
 from provisioner.engine.teardown import doom_unused, tear_down
 from provisioner.errors import BackendError, ThrottledError, TransientError
 from provisioner.models import Failure, Offer, PlacementGroup
@@ -63,6 +63,9 @@ class Attempt:
         return sorted(nodes, key=lambda node: _order(node).slot)
 
     def _buy(self, purchase: Purchase) -> None:
+        limits = self._backend.capabilities
+        if not all(can_repeat(self._job, node) for node in self._nodes("requested")):
+            self._await(lambda: not self._nodes("requested"))
         nodes = self._nodes()
         taken = {_order(node).slot for node in nodes}
         slots = [slot for slot in range(len(self._launch.ranks)) if slot not in taken]
@@ -72,14 +75,7 @@ class Attempt:
         if refusal := purchase.request(slots, max(1, self._need - len(nodes))):
             self._refuse(_failure_of(refusal))
             self._job.ledger.doom(self._nodes("requested"))
-        limits = self._backend.capabilities
-        if self._is_settled() or poll(
-            self._watch,
-            self._job.clock,
-            timeout=limits.start_timeout,
-            interval=lambda waited: min(max(limits.poll_interval, waited / 60), 10),
-            wake=self._job.caller.cancel,
-        ):
+        if self._await(self._is_settled):
             lost = self._nodes("failed", "stopped", "terminating", "vanished")
             if lost:
                 self._refuse(_cause(lost))
@@ -87,19 +83,32 @@ class Attempt:
             late = len(self._nodes("starting", "requested"))
             self._refuse(_error(f"{late} did not start within {limits.start_timeout:g} s"))
 
-    def _watch(self) -> bool | None:
+    def _await(self, condition: Callable[[], bool]) -> bool:
+        limits = self._backend.capabilities
+        return condition() or bool(
+            poll(
+                lambda: (self._look() and condition()) or None,
+                self._job.clock,
+                timeout=limits.start_timeout,
+                interval=lambda waited: min(max(limits.poll_interval, waited / 60), 10),
+                wake=self._job.caller.cancel,
+            )
+        )
+
+    def _look(self) -> bool:
+        """Whether the cloud could be read."""
         job = self._job
         job.check_cancel()
         sighting = observe(job, instances_only=True)
         if problem := sighting.unread.get(self._launch.offers[0].scope):
             if job.clock.now() - self._last_read > _BLIND_LIMIT:
                 raise TransientError(problem)
-            return None
+            return False
         self._last_read = job.clock.now()
         if unsent := [node for node in self._nodes("requested") if node.key in sighting.absent]:
             self._refuse(_error("an earlier request for nodes never took effect"))
             job.ledger.doom(unsent)
-        return self._is_settled() or None
+        return True
 
     def _is_settled(self) -> bool:
         """Whether waiting could change nothing: all have come up or failed, or too few can."""

@@ -214,6 +214,6 @@ def _conclude(job: Job, writer: Writer, cause: ProvisionerError | None) -> None:
 
 
 def _unknown(context: Context, name: str) -> UnknownFleetError:
-    close = get_close_matches(name, [ledger.record.name for ledger in context.store.read()], n=1)
+    close = get_close_matches(name, context.store.names(), n=1)
     hint = f"Did you mean {close[0]!r}?" if close else "`provision ls` shows those there are."
     return UnknownFleetError(f"There is no fleet {name!r}. {hint}")

@@ -127,7 +127,6 @@ class Job:
     def accepted(self, entry: E, resource: Resource) -> E:
         """The entry of a create that the cloud has just answered."""
         sent = self.ledger.get(entry.key) or entry
-        resource = resource.replace(id=resource.id or resource.name)
         return entry.replace(resource=resource, accepted=True, requested_at=sent.requested_at)
 
     def each(self, backend: Compute, step: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -149,7 +148,7 @@ class Job:
     def _announce(self, old: Entry | None, new: Entry | None) -> None:
         entry = new or old
         if entry and (old and old.status) != (new and new.status):
-            made = entry.doomed or entry.accepted or entry.seen
+            made = entry.doomed or entry.is_confirmed
             status = new.status if new else "gone" if made else "refused"
             name, kind = entry.resource.name, entry.kind
             event = ResourceChanged(self.record.name, f"{kind} {name} {status}", kind, name, status)

@@ -44,7 +44,7 @@ def observe(job: Job, *, instances_only: bool = False, also: Iterable[Scope] = (
 def _list(
     job: Job, scopes: list[Scope], instances_only: bool
 ) -> tuple[Inventory, dict[Scope, str]]:
-    known = [n.resource for n in job.ledger.all(NodeEntry) if n.accepted or n.seen]
+    known = [n.resource for n in job.ledger.all(NodeEntry) if n.is_confirmed]
 
     def ask(name: str) -> Inventory:
         selector = Selector(
@@ -123,4 +123,6 @@ def _follow(node: NodeEntry, instance: Instance, now: float) -> NodeEntry:
 def _would_show(job: Job, entry: Entry, asked_at: float) -> bool:
     """Whether a listing asked for at that time would have had it, if it existed."""
     settle_time = job.backend(entry.resource.scope).capabilities.settle_time
-    return entry.seen or asked_at >= entry.requested_at + settle_time
+    # Until a node has booted, what a listing showed may have been only its operation.
+    has_shown = entry.seen and entry.status != "starting"
+    return has_shown or asked_at >= entry.requested_at + settle_time

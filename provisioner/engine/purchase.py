@@ -45,6 +45,11 @@ def suits(job: Job, group: PlacementGroup, offer: Offer) -> bool:
     return same_backend and job.backend(offer.scope).is_suitable_placement_group(group, offer)
 
 
+def can_repeat(job: Job, node: NodeEntry) -> bool:
+    """A replica with another access key cannot put together the same user data."""
+    return node.order is not None and node.order.config.ssh_keys[0] == job.keys.access_public
+
+
 class Purchase:
     """The nodes that one launch asks of one offer."""
 
@@ -72,9 +77,7 @@ class Purchase:
         nodes = [n for n in self._job.ledger.wanted(NodeEntry) if n.launch == self._launch.id]
         tokens = {node.resource.token for node in nodes if node.status == "requested"}
         nodes = [node for node in nodes if node.resource.token in tokens]
-        # A replica with another access key cannot send the same request, and waits to see it.
-        ours = self._job.keys.fleet_public
-        return [node for node in nodes if node.order and ours in node.order.config.ssh_keys]
+        return [node for node in nodes if can_repeat(self._job, node)]
 
     def _draft(self, slots: Sequence[int], min_count: int) -> list[Order]:
         job, launch, spec = self._job, self._launch, self._job.record.spec
@@ -113,8 +116,10 @@ class Purchase:
     def _authorised_keys(self) -> tuple[str, ...]:
         job = self._job
         # Later nodes let in whoever the first did, even if the user's key files have moved.
-        first = next((node.order for node in job.ledger.members() if node.order), None)
+        first = next((node.order for node in job.ledger.wanted(NodeEntry) if node.order), None)
         theirs = first.config.ssh_keys if first else job.record.spec.public_keys()
+        if first and job.keys.access_public not in theirs:
+            job.warn(f"{job.keys.access_file} is not the key that the fleet's first nodes let in.")
         return tuple(dict.fromkeys((job.keys.access_public, job.keys.fleet_public, *theirs)))
 
     def _complete(self, config: InstanceConfig) -> InstanceConfig:

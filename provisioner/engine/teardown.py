@@ -90,12 +90,12 @@ class _Teardown:
         job, doomed = self._job, self._job.ledger.doomed()
         for scope in {entry.resource.scope for entry in doomed}:
             self._strikes[scope] = self._strikes[scope] + 1 if scope in sighting.unread else 0
-        # One listing can miss what exists, so whatever has an id gets a delete all the same.
+        # One listing can miss what exists, so whatever once did gets a delete all the same.
         gone = [
             entry
             for entry in doomed
             if entry.key in sighting.absent
-            and (entry.key in self._first_sent or not entry.resource.id)
+            and (entry.key in self._first_sent or not entry.is_confirmed)
         ]
         costs = [entry.cost(job.clock.now()) for entry in gone if isinstance(entry, NodeEntry)]
         job.ledger.write(
@@ -105,8 +105,8 @@ class _Teardown:
                 if (problem := sighting.unread.get(entry.resource.scope, ""))
                 not in ("", entry.problem)
             ),
-            drop=[entry for entry in gone if entry.accepted or entry.seen],
-            bury=[entry for entry in gone if not (entry.accepted or entry.seen)],
+            drop=[entry for entry in gone if entry.is_confirmed],
+            bury=[entry for entry in gone if not entry.is_confirmed],
             **({"spent": job.record.spent + sum(costs)} if any(costs) else {}),
         )
 
@@ -114,7 +114,7 @@ class _Teardown:
         return max(self._strikes[entry.key], self._strikes[entry.resource.scope]) >= _STRIKES
 
     def _is_due(self, entry: Entry, sighting: Sighting) -> bool:
-        if not entry.resource.id or self._is_stuck(entry):
+        if not entry.is_confirmed or self._is_stuck(entry):
             return False
         if self._job.clock.now() < self._next_send.get(entry.key, 0):
             return False

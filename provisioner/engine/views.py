@@ -57,7 +57,7 @@ def with_lost(record: FleetRecord, lost: Sequence[NodeEntry]) -> tuple[Node, ...
 
 def leftover(entry: Entry) -> Leftover:
     resource = entry.resource
-    reason = "it is not gone yet" if entry.accepted or entry.seen else "its create had no answer"
+    reason = "it is not gone yet" if entry.is_confirmed else "its create had no answer"
     return Leftover(
         kind=entry.kind,
         name=resource.name,

@@ -1,7 +1,7 @@
 """Keeping every fleet healed, within its limits, and free of orphans."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from provisioner.engine import commands, views
@@ -10,7 +10,13 @@ from provisioner.engine.converge import end
 from provisioner.engine.job import Caller, Context, Job
 from provisioner.engine.observe import observe
 from provisioner.engine.sweep import sweep
-from provisioner.errors import BusyError, CancelledError, ProvisionerError, UnknownFleetError
+from provisioner.errors import (
+    BusyError,
+    CancelledError,
+    ProvisionerError,
+    StoreError,
+    UnknownFleetError,
+)
 from provisioner.events import Event, Notice
 from provisioner.planning.changes import limit_reached
 from provisioner.records import NodeEntry
@@ -67,7 +73,7 @@ class Watch:
 
     def _round(self) -> None:
         try:
-            ledgers = {ledger.record.name: ledger for ledger in self._context.store.read()}
+            ledgers = {ledger.record.name: ledger for ledger in self._readable_fleets()}
         except ProvisionerError as error:
             self._caller.tell(Notice("watch", str(error)))
             return
@@ -90,6 +96,14 @@ class Watch:
         if self._is_due(task := self._tasks.setdefault(_SWEEP, _Task())):
             task.not_before = self._context.clock.now() + _SWEEP_EVERY
             self._start(_SWEEP, task, self._sweep)
+
+    def _readable_fleets(self) -> Iterator[Ledger]:
+        """One damaged record must not leave the other fleets untended."""
+        for name in self._context.store.names():
+            try:
+                yield from self._context.store.read(name)
+            except StoreError as error:
+                self._caller.tell(Notice(name, str(error)))
 
     def _is_due(self, task: _Task) -> bool:
         return not task.is_running and self._context.clock.now() >= task.not_before

@@ -34,6 +34,10 @@ class Store:
                 self._owner = versions.open_store(self._database, connection)
         return self._owner
 
+    def names(self) -> list[str]:
+        with self._transaction() as connection:
+            return list(connection.scalars(select(schema.fleets.c.name)))
+
     def read(self, name: str | None = None) -> list[Ledger]:
         """Every fleet, or the named one, as of one moment. It never waits for a writer."""
         _require_text(name or "")

@@ -102,3 +102,15 @@ def test_killed_just_after_a_create_with_listings_30_seconds_behind(world, recov
     world.assert_exactly(survivor.status("train"), 3)
     assert accepted <= world.ids("instance")
     assert len(world.ever("instance")) == 3
+
+
+@pytest.mark.parametrize("point", ["before", "after"])
+def test_a_replica_with_another_key_waits_to_see_what_it_cannot_repeat(make_world, point):
+    world = make_world(listing_lag=30)
+    with world.crashing_at(f"{point} create_instance"):
+        world.apply(cluster(3))
+    (world.home / "keys" / "id_ed25519").unlink()
+    fleet = world.another().apply(cluster(3))
+    world.assert_exactly(fleet, 3)
+    assert len(world.ever("instance")) == 3
+    assert any("is not the key" in warning for warning in fleet.warnings) == (point == "after")

@@ -1,6 +1,8 @@
 """Scaling, healing, waiting for room, and limits."""
 
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -355,3 +357,14 @@ def test_an_unknown_fleet_gets_a_suggestion(world):
     for command in (world.status, world.down, world.connect):
         with pytest.raises(UnknownFleetError, match="Did you mean 'train'"):
             command("trian")
+
+
+def test_one_damaged_record_does_not_stop_watch_from_tending_the_rest(world):
+    world.apply(cluster(1, "damaged"))
+    world.apply(cluster(1, "expired", max_duration="1h"))
+    with closing(sqlite3.connect(world.home / "state.db")) as database, database:
+        database.execute("UPDATE provisioner_fleets SET record = '{' WHERE name = 'damaged'")
+    world.clock.sleep(4000)
+    world.watch(once=True)
+    assert world.of_fleet("expired") == []
+    assert world.of_fleet("damaged") != []

@@ -261,3 +261,11 @@ def test_what_is_missing_stops_it_before_any_call(world, keys, cause):
         world.apply(FleetSpec(**{"name": "train", "nodes": 1} | keys))
     assert world.cloud.calls == []
     assert world.ls() == []
+
+
+def test_a_node_whose_id_comes_only_with_the_listing_is_not_a_stray(make_world):
+    world = make_world()
+    create = world.compute.create_instance
+    with patch.object(world.compute, "create_instance", lambda *a: create(*a).replace(id="")):
+        world.assert_exactly(world.apply(cluster(2)), 2)
+    assert len(world.ever("instance")) == 2
