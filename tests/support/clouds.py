@@ -81,11 +81,15 @@ def skip_waits(monkeypatch):
     """Once called, every `Clock` in this process is one `FakeClock` that starts from the present.
 
     So the command line, its backends and the emulators all run as they are, and never really wait.
+    Every pause lasts `at_least` that many seconds, which saves polls when a wait is long.
     """
 
-    def skip_waits():
+    def skip_waits(at_least=0):
+        def sleep(_, seconds, wake=None):
+            fake.sleep(max(seconds, at_least), wake)
+
         fake = FakeClock(time.time())
-        monkeypatch.setattr(Clock, "now", staticmethod(fake.now))
-        monkeypatch.setattr(Clock, "sleep", staticmethod(fake.sleep))
+        monkeypatch.setattr(Clock, "now", lambda _: fake.now())
+        monkeypatch.setattr(Clock, "sleep", sleep)
 
     return skip_waits

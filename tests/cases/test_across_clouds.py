@@ -1,0 +1,116 @@
+"""One file and three clouds."""
+
+import socket
+import sys
+import threading
+
+import pytest
+
+from provisioner import DeniedError, TransientError
+from provisioner.registry import backend_class
+from tests.cases.checks import assert_down_empties, assert_exactly, fail, succeed
+from tests.support.cli import invoke, provision
+from tests.support.clouds import CLOUDS, write_config
+
+
+@pytest.fixture(params=CLOUDS)
+def pair(request, open_accounts, skip_waits):
+    """The cloud that will be in trouble, and another."""
+    skip_waits()
+    return open_accounts(request.param, "gcp" if request.param == "nebius" else "nebius")
+
+
+def assert_lands_with_a_warning(fleet, healthy, *troubled):
+    assert_exactly(healthy, fleet, 2)
+    for account in troubled:
+        assert any(account.name in warning for warning in fleet["warnings"]), fleet["warnings"]
+        assert account.cloud.records == {}
+
+
+def test_a_file_fails_over_from_nebius_to_aws_to_gcp_and_leaves_each_empty(
+    open_accounts, fleet_file
+):
+    nebius, aws, gcp = open_accounts(*CLOUDS)
+    for account in (nebius, aws):
+        account.emulator.hide_forecasts()
+        account.cloud.capacity["*"] = 5
+    nebius.cloud.shortage_delay = 0.2
+
+    fleet = succeed(fleet_file(8), "-y", run=provision)
+    tried = [(attempt["backend"], attempt["outcome"]) for attempt in fleet["attempts"]]
+    assert list(dict.fromkeys(tried)) == [
+        ("nebius", "capacity"),
+        ("aws", "capacity"),
+        ("gcp", "ok"),
+    ]
+    assert_exactly(gcp, fleet, 8)
+    for left in (nebius, aws):
+        assert left.made("group")
+        assert left.cloud.ledger() == []
+    assert_down_empties(gcp)
+
+
+@pytest.mark.parametrize("error", [TransientError("unavailable"), DeniedError("not allowed")])
+def test_a_cloud_that_refuses_every_call_costs_a_warning(pair, fleet_file, error):
+    troubled, healthy = pair
+    troubled.cloud.fail("*", error, times=None)
+    start = healthy.cloud.clock.now()
+    assert_lands_with_a_warning(succeed(fleet_file(), "-y"), healthy, troubled)
+    assert healthy.cloud.clock.now() - start < 300
+
+
+def test_a_cloud_that_is_down_costs_a_warning(pair, fleet_file, home, closed_port):
+    troubled, healthy = pair
+    nowhere = troubled.emulator.config | {"endpoint": f"http://127.0.0.1:{closed_port}"}
+    write_config(home, {troubled.name: nowhere, healthy.name: healthy.emulator.config})
+    assert_lands_with_a_warning(succeed(fleet_file(), "-y"), healthy, troubled)
+
+
+@pytest.fixture
+def closed_port():
+    """One that is ours, so that nobody else can listen on it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def test_clouds_that_never_answer_hold_up_neither_the_fleet_nor_the_exit(open_accounts, fleet_file):
+    nebius, aws, gcp = open_accounts(*CLOUDS)
+    test_is_over = threading.Event()
+    nebius.cloud.on_call = gcp.cloud.on_call = lambda _: test_is_over.wait()
+    try:
+        fleet = succeed(fleet_file(), "-y", run=provision)
+    finally:
+        test_is_over.set()
+    assert_lands_with_a_warning(fleet, aws, nebius, gcp)
+
+
+def test_a_missing_extra_gives_the_install_line(pair, fleet_file, monkeypatch):
+    troubled, healthy = pair
+    for module in backend_class(troubled.name).requires:
+        monkeypatch.setitem(sys.modules, module, None)
+    line = f"pip install '.[{troubled.name}]'"
+
+    assert line in fail(2, fleet_file(backends=[troubled.name]), "-y")["error"]["message"]
+    assert line in invoke("doctor").out
+    fleet = succeed(fleet_file(), "-y")
+    assert_lands_with_a_warning(fleet, healthy, troubled)
+    assert line in " ".join(fleet["warnings"])
+
+
+def test_doctor_checks_every_cloud_and_creates_nothing(open_accounts):
+    accounts = open_accounts(*CLOUDS)
+    run = invoke("doctor")
+    assert run.code == 0, run.out + run.err
+    for account in accounts:
+        assert account.name in run.out
+        assert account.cloud.calls
+        assert account.cloud.records == {}
+
+
+def test_doctor_fails_for_a_cloud_that_denies_everything(account, skip_waits):
+    skip_waits()
+    account.cloud.fail("*", DeniedError("not allowed"), times=None)
+    run = invoke("doctor")
+    assert run.code == 1
+    assert account.name in run.out
