@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
-from provisioner import BackendData, Failure, Instance, PlacementGroup, Scope, Selector
+from provisioner import (
+    BackendData,
+    BackendError,
+    Failure,
+    Instance,
+    PlacementGroup,
+    Scope,
+    Selector,
+    TransientError,
+)
 from provisioner_nebius import labels
 from provisioner_nebius.api import Api
-from provisioner_nebius.operations import Operations, failure_of, has_ended
+from provisioner_nebius.operations import SPREADS_WITHIN, Operations, failure_of, has_ended
 from provisioner_nebius.schema import Message, Service, enum_name
 
+_BATCH = 1000
 _Verdict = tuple[str, Failure | None]
 _STARTING: _Verdict = ("starting", None)
 
@@ -29,36 +39,49 @@ def list_instances(
     api: Api, operations: Operations, scope: Scope, selector: Selector
 ) -> Iterator[Instance]:
     """The lists have no working filter, so ours are picked out here."""
-    listed = {
-        marks["id"]: (vm, marks)
-        for vm in api.list(Service.INSTANCES, parent_id=scope.account)
-        if selector.matches((marks := labels.marks(vm, scope))["ownership"])
-    }
     known = {each.id: each for each in selector.instances if each.scope == scope and each.id}
-    creates = _read_creates(operations, scope, known, listed)
-    for id_, (vm, marks) in listed.items():
-        yield _instance(vm, marks, _judge(vm, known.get(id_), creates.get(id_)))
+    vms = {vm.metadata.id: vm for vm in api.list(Service.INSTANCES, parent_id=scope.account)}
+    vms |= _look_up(api, [i for i in known if i not in vms and known[i].status != "terminated"])
+    creates = _read_creates(operations, scope, known, vms)
+    for id_, vm in vms.items():
+        marks = labels.marks(vm, scope)
+        if selector.matches(marks["ownership"]):
+            yield _instance(vm, marks, _judge(vm, known.get(id_), creates.get(id_)))
     for id_, create in creates.items():
-        if id_ in listed:
+        if id_ in vms:
             continue
         if failure := failure_of(create):
             yield known[id_].replace(status="failed", failure=failure)
-        elif not has_ended(create):
+        elif not has_ended(create) or api.clock.now() < create.finished_at.seconds + SPREADS_WITHIN:
             yield known[id_]
+
+
+def _look_up(api: Api, ids: list[str]) -> dict[str, Message]:
+    """Those that exist. A list can be behind, and miss a VM that runs or is still going."""
+    found: dict[str, Message] = {}
+    for start in range(0, len(ids), _BATCH):
+        try:
+            slots = api.read(Service.INSTANCES, "BatchGet", instance_ids=ids[start:][:_BATCH]).items
+        except TransientError:
+            raise
+        except BackendError:
+            break  # The list was read in full, and stands.
+        found |= {id_: slot.instance for id_, slot in slots.items() if slot.HasField("instance")}
+    return found
 
 
 def _read_creates(
     operations: Operations,
     scope: Scope,
     known: dict[str, Instance],
-    listed: dict[str, tuple[Message, dict[str, Any]]],
+    vms: dict[str, Message],
 ) -> dict[str, Message]:
     """By instance id, the operations that may have ended since the last look."""
     ids = [
         operation_id
         for id_, instance in known.items()
         if instance.status == "starting"
-        and (id_ not in listed or _has_settled(listed[id_][0]))
+        and (id_ not in vms or _has_settled(vms[id_]))
         and (operation_id := InstanceData.of(instance).operation_id)
     ]
     return {each.resource_id: each for each in operations.of_instances(scope.account, ids).values()}

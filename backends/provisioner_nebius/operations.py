@@ -24,8 +24,8 @@ from provisioner_nebius.errors import NameTakenError, NotFoundError, ResourceBus
 from provisioner_nebius.schema import Message, Service, enum_name, message_classes
 
 _SHORT_OPERATION_TIMEOUT = 120
-_SPREADS_WITHIN = 120
-"""For how many seconds other services may still say that a new resource does not exist."""
+SPREADS_WITHIN = 120
+"""For how many seconds Nebius may still say that a new resource does not exist."""
 
 
 class Operations:
@@ -139,7 +139,7 @@ class Operations:
         return error_of(last)
 
     def _is_about_something_new(self, refusal: NotFoundError) -> bool:
-        since = self._api.clock.now() - _SPREADS_WITHIN
+        since = self._api.clock.now() - SPREADS_WITHIN
         return any(at > since and id_ in str(refusal) for id_, at in self._made_at.copy().items())
 
     def _find_earlier(self, service: Service, metadata: Mapping[str, Any]) -> Message | None:

@@ -50,10 +50,21 @@ def test_a_vm_in_error_has_failed(backend, cloud):
     assert "ERROR" in fleet.look()[0].failure.message
 
 
-def test_a_node_that_listings_miss_is_followed_by_its_operation(backend, cloud):
-    cloud.listing_lag, cloud.capacity["*"] = 1000, 0
+def test_a_node_that_no_read_shows_is_followed_by_its_operation(backend, cloud):
+    cloud.capacity["*"] = 1
+    fleet = Fleet(backend).add(2)
+    cloud.lagging_reads = 1000
+    assert statuses(fleet.look(after=31)) == ["starting", "starting"]
+    assert statuses(fleet.look(after=300)) == ["failed"]
+
+
+def test_a_node_that_listings_miss_is_looked_up_until_it_is_really_gone(backend, cloud):
+    cloud.listing_lag = 1000
     fleet = Fleet(backend).add()
-    assert statuses(fleet.look() + fleet.look(after=300)) == ["starting", "failed"]
+    assert statuses(fleet.look() + fleet.look(after=30)) == ["starting", "running"]
+    backend.terminate_instances(fleet.nodes)
+    assert statuses(fleet.look()) == ["terminating"]
+    assert fleet.look(after=cloud.delete_time) == []
 
 
 def test_with_its_operation_expired_a_node_is_judged_by_its_state(backend, cloud, account):

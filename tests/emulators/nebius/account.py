@@ -13,7 +13,7 @@ HANDLERS = {}
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
 _LABEL_KEY = re.compile(r"[a-z][a-z0-9_-]{0,62}")
 _LABEL_VALUE = re.compile(r"[a-z0-9_-]{0,63}")
-_READS = ("Get", "List", "Estimate")
+_READS = ("Get", "List", "Estimate", "BatchGet")
 _ID_PREFIXES = {
     "instance": "computeinstance",
     "group": "computegpucluster",
@@ -51,11 +51,16 @@ class Operation:
             return None
         return record.data["failure"].status if "failure" in record.data else {}
 
+    @property
+    def _ends_at(self):
+        return self.record.gone_at if self.deletes else self.record.ready_at
+
     def fields(self, status=None):
         return {
             "id": self.id,
             "resource_id": self.record.id,
             "created_at": {"seconds": int(self.created_at)},
+            "finished_at": None if status is None else {"seconds": int(self._ends_at)},
             "status": status,
         }
 

@@ -10,7 +10,7 @@ from tests.emulators.nebius.account import (
     serve_reads_and_deletes,
     serves,
 )
-from tests.emulators.nebius.wire import message, not_found, refusal_of, require
+from tests.emulators.nebius.wire import Refusal, message, not_found, refusal_of, require
 
 _HOSTNAME = re.compile(r"[a-z0-9][a-z0-9-]{0,61}[a-z0-9]")
 _STATES = {
@@ -213,6 +213,23 @@ def list_instances(call, request):
     return call.page(request, lambda: call.listing("instance", scope), lambda r: _instance(*r, at))
 
 
+@serves("compute.v1.InstanceService.BatchGet")
+def get_instances(call, request):
+    require(1 <= len(request.instance_ids) <= 1000, "instance_ids", "must be 1 to 1000")
+
+    def slot(instance_id):
+        try:
+            return {"instance": _current(call, call.visible("instance", instance_id))}
+        except Refusal as refusal:
+            return {"error": refusal.status}
+
+    return {"items": {instance_id: slot(instance_id) for instance_id in request.instance_ids}}
+
+
+def _current(call, record):
+    return _instance(record, record.status(call.now), call.now)
+
+
 @serves("compute.v1.InstanceService.ListOperationsByParent")
 def list_instance_operations(call, request):
     scope = call.project(request.parent_id)
@@ -229,11 +246,7 @@ def list_instance_operations(call, request):
 
 
 serve_reads_and_deletes("compute.v1.GpuClusterService", "group", _cluster)
-serve_reads_and_deletes(
-    "compute.v1.InstanceService",
-    "instance",
-    lambda call, record: _instance(record, record.status(call.now), call.now),
-)
+serve_reads_and_deletes("compute.v1.InstanceService", "instance", _current)
 
 
 def _image(image_id, family, min_gib):
