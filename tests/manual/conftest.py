@@ -1,0 +1,1 @@
+from tests.support.clouds import account, open_accounts, skip_waits  # noqa: F401

@@ -1,0 +1,20 @@
+"""The code blocks of the manual."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def commands(page):
+    """The arguments of each `provision` command, in the page's order."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    found = [shlex.split(line, comments=True) for line in lines if line.startswith("provision ")]
+    ends = (">", ">>", "|", "&&")
+    return [w[1 : next((i for i, word in enumerate(w) if word in ends), None)] for w in found]
