@@ -114,8 +114,11 @@ class Sqlite(Database):
             raise self.damaged(str(verdict).rpartition("\n")[2])
 
     def _explain(self, error: BaseException) -> StoreError:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return self.damaged(str(error))
+        if code == "SQLITE_IOERR_SHMSIZE":  # SQLite itself says only "disk I/O error".
+            error = OSError("its journal cannot grow, so the disk is full or failing")
         return super()._explain(error)
 
 
