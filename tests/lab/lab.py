@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import cloud_init
+from tests.lab import cloud_init, forks
 from tests.lab.hosts import Host
 from tests.lab.links import End, Link, Switch
 from tests.lab.machine import HOME, PATH, REPOSITORY, UID, USER, Machine
@@ -24,10 +24,10 @@ from tests.support import cli
 MANAGEMENT = ipaddress.ip_network("10.77.0.0/16")
 
 _PROGRAMS = ("unshare", "nsenter", "ip", "tc", "sshd", "ssh", "ssh-keygen")
+_PROVISION = "from provisioner.cli import main; main()"
 _CALL = """
 import pickle, sys
-sys.path.insert(0, sys.argv[1])
-with open(sys.argv[2], "r+b") as file:
+with open(sys.argv[1], "r+b") as file:
     call = pickle.load(file)
     file.seek(0)
     pickle.dump(call(), file)
@@ -171,18 +171,21 @@ class Lab(Machine):
         return roster.Roster(hosts=members, **fields)
 
     def start_provision(self, *args, **options):
+        """The real command from a cold start, for signals, terminals and timing."""
         return self.start(sys.executable, "-m", "provisioner.cli", *args, **options)
 
-    def provision(self, *args, **options):
+    def provision(self, *args):
         """The real command, as a `tests.support.cli.Run`."""
-        return cli.finish(self.start_provision(*args, **options))
+        done = forks.python(self, _PROVISION, *args)
+        assert "Traceback" not in done.stderr, done.stderr
+        return cli.Run(done.returncode, done.stdout, done.stderr)
 
     def call(self, function, *args, **keywords):
         """Call a module-level function in a Python on the workstation, and return its result."""
         with tempfile.NamedTemporaryFile(dir=self.folder, buffering=0) as file:
             os.chown(file.name, UID, UID)
             pickle.dump(functools.partial(function, *args, **keywords), file)
-            done = self.run(sys.executable, "-c", _CALL, REPOSITORY, file.name)
+            done = forks.python(self, _CALL, file.name)
             if done.returncode:
                 raise RuntimeError(f"{function.__name__} failed in the lab:\n{done.stderr}")
             return pickle.loads(Path(file.name).read_bytes())

@@ -162,11 +162,11 @@ class Machine:
         """Put this thread's new sockets (`net`) or new children (`pid`) in the machine."""
         with Path(f"/proc/thread-self/ns/{kind}").open("rb") as before:
             with Path(f"/proc/{self.pid}/ns/{kind}").open("rb") as inside:
-                _set_namespace(inside)
+                set_namespace(inside)
             try:
                 yield
             finally:
-                _set_namespace(before)
+                set_namespace(before)
 
     def stop(self):
         """Pull the plug."""
@@ -179,7 +179,7 @@ class Machine:
         self.pid = None
 
 
-def _set_namespace(file):
+def set_namespace(file):
     if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
