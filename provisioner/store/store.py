@@ -94,9 +94,10 @@ class Store:
             self._checked = True
 
     def _take(self, connection: Connection, name: str, patience: float) -> databases.Release:
+        key = f"{self.owner}/{name}"  # Stores in two schemas share their database's locks.
         # A lock is another process's, so the wait is on the wall clock even in tests.
         release = poll(
-            lambda: self._database.try_lock(connection, name),
+            lambda: self._database.try_lock(connection, key),
             Clock(),
             timeout=patience,
             interval=0.05,

@@ -79,3 +79,13 @@ def test_a_holder_keeps_no_transaction_open_while_it_waits(world):
     world.apply(cluster(1))
     assert states == {("idle",)}
     assert sql(world.url, query) == []
+
+
+@postgres_only
+def test_the_server_is_told_to_notice_a_holder_whose_machine_has_died(store):
+    with store.lock("a", "apply", patience=0) as writer, writer._transaction() as connection:
+        idle, interval, count = (
+            int(connection.exec_driver_sql(f"SHOW tcp_keepalives_{setting}").scalar())
+            for setting in ("idle", "interval", "count")
+        )
+    assert idle + interval * count == 40

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -12,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
-from provisioner import InputError, Provisioner, StoreError, UnknownFleetError
+from provisioner import BusyError, InputError, Provisioner, StoreError, UnknownFleetError
 from provisioner.store import Store, schema, versions
 from tests.store.children import Child
 from tests.support.postgres import engine_for, postgres_only, sql
@@ -133,11 +133,14 @@ def test_a_database_can_be_shared_with_a_schedulers_own_alembic_tables(world):
 @postgres_only
 def test_two_stores_can_live_in_two_schemas_of_one_database(database_url):
     sql(database_url, "CREATE SCHEMA a", "CREATE SCHEMA b")
-    owners = set()
-    for name in "aba":
-        with closing(Store(f"{database_url}?options=-csearch_path%3D{name}", None)) as store:
-            owners.add(store.owner)
-    assert len(owners) == 2
+    with ExitStack() as stack:
+        urls = [f"{database_url}?options=-csearch_path%3D{name}" for name in "aba"]
+        a, b, a_again = (stack.enter_context(closing(Store(url, None))) for url in urls)
+        assert a_again.owner == a.owner != b.owner
+        for store in (a, b):
+            stack.enter_context(store.lock("train", "apply", patience=0))
+        with pytest.raises(BusyError), a_again.lock("train", "apply", patience=0):
+            pass
 
 
 @postgres_only
