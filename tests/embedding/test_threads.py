@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from provisioner import BusyError, CancelledError, NotPlacedError, UnknownFleetError
+from provisioner import BusyError, CancelledError, CleanupError, NotPlacedError, UnknownFleetError
+from tests.support.postgres import sqlite_only
 from tests.support.world import cluster
 
 
@@ -76,3 +77,15 @@ def test_a_cancelled_apply_is_rolled_back(world):
     world.assert_empty()
     with pytest.raises(UnknownFleetError):
         world.status("train")
+
+
+@sqlite_only
+def test_a_cancelled_down_stays_on_record_until_another_finishes_it(world):
+    world.apply(cluster(2))
+    cancel = threading.Event()
+    world.cloud.on_call = lambda call: call == "terminate_instances" and cancel.set()
+    with pytest.raises(CleanupError):
+        world.down("train", cancel=cancel)
+    assert [fleet.status for fleet in world.ls()] == ["deleting"]
+    world.watch(once=True)
+    world.assert_empty()
