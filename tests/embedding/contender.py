@@ -1,7 +1,10 @@
 """One replica of a busy scheduler, as a process of its own."""
 
+import fcntl
+import os
 import random
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +21,33 @@ def size(number):
     return 1 + number % 3
 
 
+class Turnstile:
+    """A lock on a folder. The journal's own polls, which would be most of this test's time."""
+
+    def __init__(self, folder):
+        self._folder = os.open(folder, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._folder)
+
+    def __enter__(self):
+        fcntl.flock(self._folder, fcntl.LOCK_EX)
+
+    def __exit__(self, *_):
+        fcntl.flock(self._folder, fcntl.LOCK_UN)
+
+
+class BusyCloud(JournaledCloud):
+    def listing(self, kind, scope):
+        """Without the thousands that are gone, which the backend would only throw away."""
+        with self.lock:
+            now = self.clock.now()
+            here = (r for r in self.records.values() if r.gone_at is None and r.kind == kind)
+            return [(record, record.status(now)) for record in here if record.scope == scope]
+
+
 def open_cloud(folder):
-    cloud = JournaledCloud(Path(folder, "cloud.jsonl"), speed=1)
+    """Nobody may call the cloud while another opens it."""
+    cloud = BusyCloud(Path(folder, "cloud.jsonl"), speed=1)
+    cloud._file_lock = Turnstile(folder)
     cloud.clock, cloud.capacity = Clock(), CAPACITY
     cloud.boot_time = cloud.delete_time = 0
     return cloud
@@ -38,14 +66,14 @@ def claim(folder, number):
 
 
 def place(provisioner, number):
-    """When nothing fits, it ends the oldest fleets, whoever made them."""
+    """When nothing fits, it ends some fleets, whoever made them."""
     while True:
         try:
             return provisioner.apply(cluster(size(number), f"job-{number}", public_ips="none"))
         except NotPlacedError:
             print("short")
         ready = [fleet for fleet in provisioner.ls() if fleet.status == "ready"]
-        for fleet in sorted(ready, key=lambda fleet: fleet.created_at)[:3]:
+        for fleet in random.sample(ready, min(4, len(ready))):
             with suppress(BusyError, UnknownFleetError):
                 provisioner.down(fleet.name)
         time.sleep(random.uniform(0, 0.02))
@@ -65,12 +93,15 @@ def hang_after_a_create():
 def main(folder, url):
     cloud = open_cloud(folder)
     with open_provisioner(cloud, folder, url) as provisioner:
+        print("ready")
         is_victim = input() == "victim"
         mine = (number for number in range(FLEETS) if claim(folder, number))
         for done, number in enumerate(mine):
             if is_victim and done == 10:
                 hang_after_a_create()
             place(provisioner, number)
-            if done % 10 == 9:
+            if done % 25 == 24:
                 provisioner.watch(once=True)
+        input()  # The victim is dead by now, however slow it was.
+        provisioner.watch(once=True)
         print("done")

@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from provisioner import CleanupError, Clock, Notice, Provisioner, TransientError
+from provisioner.engine import commands
+from tests.embedding import contender
+from tests.store.children import Child
 from tests.support.postgres import postgres_only, sql
 from tests.support.world import cluster
 
@@ -108,6 +111,35 @@ def test_a_replica_without_the_shared_key_never_duplicates(world, replica, when,
     world.assert_exactly(replica.apply(cluster(3)), 3)
     assert accepted <= world.ids("instance")
     assert max(sizes, default=0) <= 3
+
+
+DIE_IN_A_CREATE = """
+from tests.embedding import contender
+folder, url = sys.argv[1:]
+contender.hang_after_a_create()
+contender.place(contender.open_provisioner(contender.open_cloud(folder), folder, url), 2)
+"""
+
+
+@postgres_only
+def test_watch_leaves_a_live_replicas_work_alone_and_finishes_it_once_that_is_killed(
+    database_url, fast_disk, monkeypatch
+):
+    with Child(DIE_IN_A_CREATE, fast_disk, database_url) as victim:
+        _, master = victim.line().split()
+        cloud = contender.open_cloud(fast_disk)
+        with contender.open_provisioner(cloud, fast_disk, database_url) as survivor:
+            monkeypatch.setattr(commands, "LOCK_PATIENCE", 0)
+            survivor.watch(once=True)
+            assert changes(cloud.calls) == []
+
+            victim.kill()
+            monkeypatch.setattr(commands, "LOCK_PATIENCE", 120)
+            survivor.watch(once=True)
+            fleet = survivor.status("job-2")
+    ever = [record.id for record in cloud.records.values() if record.kind == "instance"]
+    assert (fleet.status, len(ever), ever[0]) == ("ready", 3, master)
+    assert [node.id for node in fleet.nodes] == ever
 
 
 class Hurried(Clock):
