@@ -1,6 +1,6 @@
 """A runtime's processes on the nodes: finding, launching and ending them.
 
-Every process inherits a mark in its environment that names the runtime, the fleet, the rank and
+Every process inherits a mark in its environment that names the runtime, the fleet, the host and
 the daemon. That is how we tell ours from anyone else's; a process id could have been reused.
 """
 
@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from provisioner.errors import NodeError
 from provisioner.remote import Command, Remote, Result, require_ok
 from provisioner.runtimes import on_node
-from provisioner.runtimes.base import Daemon, Env, Node, Runtime, Survey
+from provisioner.runtimes.base import WORKER, Daemon, Env, Node, Runtime, Survey
 
 SLACK_SECONDS = 60
 """What a script gets beyond its own deadline, to start up and to report."""
@@ -33,12 +33,12 @@ while left=$(ours); [ -n "$left" ]; do
   sleep 0.1
 done
 """
-# Each rank has a folder of its own inside the fleet's, which goes with the last of them.
+# Each host has a folder of its own inside the fleet's, which goes with the last of them.
 _REMOVE_FOLDER = """
-fleet=$2 rank=$3; shift 3
+fleet=${mark%%/*}; shift
 for parent; do
   [ -O "$parent/$fleet" ] && [ ! -L "$parent/$fleet" ] || continue
-  rm -rf "${parent:?}/$fleet/$rank"
+  rm -rf "${parent:?}/$mark"
   ls "$parent/$fleet"/*/env >/dev/null 2>&1 || rm -rf "${parent:?}/$fleet"
 done
 """
@@ -64,9 +64,7 @@ class Daemons:
         self._remote = remote
         self._runtime = runtime
         self._cancel = cancel
-        # Short, because Ray's sockets go below it and a socket's path ends at 107 bytes.
-        digest = hashlib.sha256(remote.roster.id.encode()).hexdigest()[:8]
-        self._key = f"provisioner-{runtime.name}-{digest}"
+        self._key = f"provisioner-{runtime.name}-{_digest(remote.roster.id)}"
 
     def survey(self, python: str, ports: Mapping[str, Sequence[int]]) -> dict[int, Survey]:
         """Of every node. The head also reports the first free one of each list of `ports`."""
@@ -74,7 +72,7 @@ class Daemons:
         for host in roster.hosts:
             request = {
                 "parents": _PARENTS,
-                "folder": f"{self._key}/{host.rank}",
+                "folder": self._mark(host.rank),
                 "mark": f"PROVISIONER_RUNTIME={self._mark(host.rank)}",
                 "packages": [self._runtime.package, *self._runtime.optional_packages],
                 "ports": ports if host == roster.hosts[0] else {},
@@ -128,18 +126,23 @@ class Daemons:
     def end(self, ranks: Iterable[int], *, spare_head_of: int | None = None) -> dict[int, Result]:
         """End these ranks' daemons and remove their files. Of one rank, end just the worker."""
         everything = _END + self._runtime.clean_up + _REMOVE_FOLDER
-        commands = {
-            rank: Command.shell(_END, self._mark(rank, "worker"), timeout=120)
-            if rank == spare_head_of
-            else Command.shell(
-                everything, self._mark(rank), self._key, str(rank), *_PARENTS, timeout=120
-            )
-            for rank in ranks
-        }
+        commands = {}
+        for rank in ranks:
+            if rank == spare_head_of:
+                words = [_END, self._mark(rank, WORKER)]
+            else:
+                words = [everything, self._mark(rank), *_PARENTS]
+            commands[rank] = Command.shell(*words, timeout=120)
         return self._remote.run(commands, cancel=self._cancel)
 
     def _mark(self, rank: int, daemon: str = "") -> str:
-        return f"{self._key}/{rank}/{daemon}"
+        """By the host's id, since its rank can change when the master is lost."""
+        return f"{self._key}/{_digest(self._remote.host(rank).id)}/{daemon}"
+
+
+def _digest(id_: str) -> str:
+    """Short, because Ray's sockets go below these folders and their paths end at 107 bytes."""
+    return hashlib.sha256(id_.encode()).hexdigest()[:7]
 
 
 def _reason(result: Result) -> str:

@@ -38,6 +38,7 @@ def install_gpus(host, count):
           case $1 in
             --query-gpu=name,memory.total) echo '{H100}, 81559' ;;
             --query-gpu=index,ecc.*) echo "$index, 0, [N/A], Not Active" ;;
+            -L) echo "GPU $index: {H100}" ;;
             *) exit 2 ;;
           esac
         done

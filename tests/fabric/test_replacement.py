@@ -1,12 +1,11 @@
 """A cloud fleet heals itself: the real backend and SDK, an emulated cloud, and lab hosts."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 
 from tests.lab import Lab, needs_lab
-from tests.support.clouds import Account, write_config
+from tests.lab.clouds import aws_in
 
 pytestmark = needs_lab("iperf3", "ping")
 
@@ -28,27 +27,15 @@ def lab():
 
 @pytest.fixture
 def aws(lab):
-    with ExitStack() as stack:
-        with lab.namespace("net"):
-            account = Account("aws", stack)
-        write_config(lab.provisioner_home, {"aws": account.emulator.config})
-        lab.env |= account.emulator.env
-        yield account
+    """The third machine that it makes is slow."""
+    with aws_in(lab, lambda new: new.management.shape(10 if new.name == "node2" else 100)) as aws:
+        yield aws
 
 
 def test_a_cloud_fleet_replaces_its_slow_node_and_ends_ready(lab, aws):
-    launched = []
-
-    def boot(record):
-        mbps = 10 if len(launched) == 2 else 100
-        host = lab.boot(record.data["user_data"], prepare=lambda new: new.management.shape(mbps))
-        record.private_ip = record.public_ip = host.address
-        launched.append(record)
-
-    aws.cloud.on_launch = boot
     run = lab.provision(lab.file("train.yaml", json.dumps(FLEET)), "-y", "--json")
     assert (run.code, run.json["status"]) == (0, "ready"), run.err
-    first, second, slow, fourth, spare = launched
+    first, second, slow, fourth, spare = aws.made("instance")
     assert [(node["rank"], node["id"]) for node in run.json["nodes"]] == [
         (rank, record.id) for rank, record in enumerate([first, second, spare, fourth])
     ]

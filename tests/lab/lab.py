@@ -180,6 +180,12 @@ class Lab(Machine):
         assert "Traceback" not in done.stderr, done.stderr
         return cli.Run(done.returncode, done.stdout, done.stderr)
 
+    def follow(self, commands):
+        """The output of a block of the manual, every command of which must succeed."""
+        done = self.run("bash", "-ec", commands)
+        assert done.returncode == 0, commands + done.stdout + done.stderr
+        return done.stdout
+
     def call(self, function, *args, **keywords):
         """Call a module-level function in a Python on the workstation, and return its result."""
         with tempfile.NamedTemporaryFile(dir=self.folder, buffering=0) as file:

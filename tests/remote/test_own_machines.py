@@ -9,6 +9,7 @@ from pathlib import Path
 from provisioner.clock import Clock
 from provisioner.waiting import poll
 from tests.lab import needs_lab
+from tests.manual.pages import blocks
 from tests.support.cli import finish
 
 pytestmark = needs_lab()
@@ -23,6 +24,21 @@ def attach(lab, hosts, **keys):
 def test_the_backend_keeps_the_contract(lab):
     addresses = " ".join(host.address for host in lab.add_hosts(3))
     lab.pytest(Path(__file__).with_name("ssh_contract.py"), HOSTS=addresses, KEY=str(lab.key))
+
+
+def test_the_manuals_commands_and_python_run(lab):
+    hosts = lab.add_hosts(6)
+    for host in hosts:
+        host.install("nvidia-smi", 'echo "GPU of $(hostname)" "$@"')
+    assert lab.provision(lab.fleet_file("train", hosts), "-y").code == 0
+    logging_in, everywhere = blocks("docs/nodes.md", "sh")
+    [python] = blocks("docs/nodes.md", "python")
+
+    assert lab.follow(logging_in).endswith("GPU of node3\n")
+    lines = lab.follow(everywhere).splitlines()
+    assert sorted(lines[:6]) == [f"[{rank}] GPU of node{rank} -L" for rank in range(6)]
+    assert sorted(line[1] for line in lines[6:]) == list("02345")
+    assert lab.run("python", "-c", python).stdout == "".join(f"{n} node{n}\n" for n in range(6))
 
 
 def test_applying_touches_only_new_hosts_and_down_only_forgets(lab):

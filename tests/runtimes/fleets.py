@@ -44,7 +44,7 @@ def build_mpi_sum(lab):
 
 
 class Fleet:
-    name = "own"
+    name = "train"
 
     def __init__(self, lab, hosts):
         self.lab, self.hosts = lab, hosts
@@ -53,6 +53,12 @@ class Fleet:
         self.hosts = hosts or self.hosts
         file = self.lab.fleet_file(self.name, self.hosts, **keys)
         return succeeded(self.lab.provision(file, "-y"))
+
+    def allocate(self, **keys):
+        """Get the hosts from Slurm instead."""
+        keys |= {"type": "fleet", "name": self.name, "nodes": len(self.hosts)}
+        keys |= {"placement": "cluster", "backends": ["slurm"]}
+        succeeded(self.lab.provision(self.lab.file("fleet.yaml", json.dumps(keys)), "-y"))
 
     def provision(self, command, *args):
         return self.lab.provision(command, self.name, *args)
@@ -63,13 +69,14 @@ class Fleet:
     def stop(self, runtime):
         succeeded(self.provision("stop", runtime))
 
-    def compute(self, runtime):
+    def assert_computes_everywhere(self, runtime):
         script = self.lab.file(f"{runtime}_sum.py", programs.SUMS[runtime])
         run = succeeded(self.provision("run", "--launcher", runtime, "--", script))
-        return json.loads(run.out.splitlines()[-1])
+        return self.assert_summed_everywhere(run.out)
 
-    def assert_computes_everywhere(self, runtime):
-        answer = self.compute(runtime)
+    def assert_summed_everywhere(self, output):
+        """What each host saw, from the output of one of `programs.SUMS`."""
+        answer = json.loads(re.search(r'^{"total".*', output, re.MULTILINE)[0])
         assert answer["total"] == programs.TOTAL
         assert set(answer["hosts"]) == {host.name for host in self.hosts}
         return answer["hosts"]

@@ -1,14 +1,22 @@
+import json
+import re
 import signal
 
 import pytest
 
 from tests.lab import Lab, spark_triangle
+from tests.lab.clouds import aws_in
 from tests.runtimes.fleets import Fleet, eventually, needs, succeeded
 from tests.support import cli
 
 pytestmark = needs(modules=["distributed"])
 
 COUNT_WORKERS = "from distributed import Client; print('workers', len(Client().nthreads()))"
+SHOW_ADDRESSES = """
+from distributed import Client
+client = Client()
+print(client.scheduler.address, *client.nthreads())
+"""
 WITH_ANOTHER_KEY = """
 import os
 from distributed import Client, Security
@@ -43,7 +51,6 @@ def test_dask_follows_the_fleet_file_through_growth_replacement_and_down():
         first_two = fleet.processes("dask_")
         fleet.apply(sparks, runtime=runtime)
         assert fleet.processes("dask_")[:2] == first_two
-        fleet.assert_computes_everywhere("dask")
         assert fleet.listening() == [{"127.0.0.1", spark.address} for spark in sparks]
 
         again = fleet.start("dask")
@@ -57,7 +64,7 @@ def test_dask_follows_the_fleet_file_through_growth_replacement_and_down():
         )
 
         [old_key] = [file.read_text() for file in lab.provisioner_home.rglob("key.pem")]
-        assert sparks[1].sh("stat -c %a /tmp/provisioner-dask-* /tmp/*/1/key.pem").split() == [
+        assert sparks[1].sh("stat -c %a /tmp/provisioner-dask-* /tmp/*/*/key.pem").split() == [
             "700",
             "600",
         ]
@@ -82,21 +89,35 @@ def test_a_node_that_joins_but_cannot_get_data_from_its_peer_is_not_ready(fleet)
     fleet.assert_idle()
 
 
-def test_a_new_node_that_fails_leaves_the_running_ones_alone(fleet):
-    fleet.start("dask")
-    running = fleet.processes("dask_")
-    fleet.apply([*fleet.hosts, fleet.lab.add_host()])
-    preload(fleet.hosts[3], "import os; print('the disk is full'); os.kill(os.getppid(), 9)")
+def test_after_a_scale_or_a_replacement_only_new_nodes_join_and_a_bad_one_harms_no_other():
+    def prepare(host):
+        if host.name == "node2":
+            preload(host, "import os; print('the disk is full'); os.kill(os.getppid(), 9)")
 
-    run = fleet.provision("start", "dask", "--timeout=4m")
+    keys = {"name": "train", "nodes": 2, "placement": "cluster", "resources": {"gpu": 0}}
+    keys["runtime"] = {"name": "dask", "timeout": "4m", "workers_per_node": 1}
+    with Lab() as lab, aws_in(lab, prepare) as aws:
+        fleet, file = Fleet(lab, lab.hosts), lab.file("train.yaml", json.dumps(keys))
+        succeeded(lab.provision(file, "-y"))
+        running = fleet.processes("dask_")
+        assert all(running)
 
-    assert run.code == 1
-    assert f"rank 3 ({fleet.hosts[3].address})" in run.err
-    assert "the disk is full" in run.err
-    assert fleet.processes("dask_") == [*running, []]
+        run = fleet.provision("scale", 3, "-y", "--json")
+        assert (run.code, run.json["status"]) == (4, "unproven"), run.err
+        assert re.findall(r"rank \d \(", run.json["error"]["message"]) == ["rank 2 ("]
+        assert "the disk is full" in run.err
+        assert fleet.processes("dask_") == [*running, []]
+
+        aws.cloud.preempt(aws.made("instance")[2].id)
+        lab.hosts.pop().stop()
+        run = succeeded(fleet.provision("scale", 3, "-y", "--json"))
+        assert run.json["status"] == "ready"
+        assert fleet.processes("dask_")[:2] == running
+        fleet.assert_computes_everywhere("dask")
 
 
 def test_ctrl_c_undoes_a_start(fleet):
+    fleet.apply(fleet.hosts[:2])
     preload(fleet.hosts[1], "import time; time.sleep(600)")
     start = fleet.lab.start_provision("start", fleet.name, "dask", "--timeout=4m")
     eventually(lambda: all(fleet.processes("dask_worker")))
@@ -118,4 +139,30 @@ def test_a_missing_python_or_package_is_named_before_anything_starts(fleet):
         host.sh("python -m venv --without-pip '/opt/my env'")
     empty = fleet.provision("start", "dask", "--python", "/opt/my env").err
     assert "Dask is not installed for /opt/my env/bin/python on ranks 0, 1, 2" in empty
-    assert "Run: provision start own dask" in fleet.provision("run", "--launcher=dask", "x").err
+    assert "Run: provision start train dask" in fleet.provision("run", "--launcher=dask", "x").err
+
+
+# dask-cuda and UCX need GPUs. This starts a plain worker for each one, with TCP in UCX's place.
+DASK_CUDA = """
+import sys
+from distributed.cli.dask_worker import main
+def worker():
+    main([word.replace("=ucx", "=tcp") for word in sys.argv[1:]] + ["--nworkers=2"])
+"""
+
+
+def test_gpu_nodes_get_dask_cuda_workers_off_tls_while_the_scheduler_stays_on_it():
+    with Lab() as lab:
+        fleet = Fleet(lab, lab.add_hosts(1))
+        [host] = fleet.hosts
+        host.install("nvidia-smi", "echo 'NVIDIA H100, 81559'; echo 'NVIDIA H100, 81559'")
+        packages = ("dask_cuda", "distributed_ucxx_cu12")
+        host.write({f"/opt/{p}-1.dist-info/METADATA": f"Name: {p}\nVersion: 1\n" for p in packages})
+        host.write({"/opt/dask_cuda/cli.py": DASK_CUDA})
+        fleet.apply(env={"PYTHONPATH": "/opt"})
+
+        fleet.start("dask")
+
+        run = fleet.provision("run", "--launcher=dask", "--", "python", "-c", SHOW_ADDRESSES)
+        addresses = run.out.split()
+        assert [address[:3] for address in addresses] == ["tls", "tcp", "tcp"]

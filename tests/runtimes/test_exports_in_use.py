@@ -5,7 +5,8 @@ import yaml
 
 from tests.lab import Lab, start_slurm
 from tests.lab.slurm import PROGRAMS
-from tests.runtimes.fleets import Fleet, needs, succeeded
+from tests.manual.pages import blocks
+from tests.runtimes.fleets import Fleet, needs
 from tests.runtimes.rosters import CPU, cloud_roster, exported, exported_text
 
 pytestmark = needs(*PROGRAMS, modules=["torch"])
@@ -17,22 +18,24 @@ def lab():
         yield lab
 
 
-def test_real_ssh_and_real_slurm_work_from_the_exports_of_the_users_own_hosts(lab):
+def test_real_ssh_and_real_slurm_work_from_the_manuals_exports_of_the_users_own_hosts(lab):
     fleet = Fleet(lab, lab.add_hosts(3))
     for host in fleet.hosts:
         host.install("nvidia-smi", "echo 'NVIDIA H100, 81559'; echo 'NVIDIA H100, 81559'")
     fleet.apply()
 
-    config = lab.file("ssh_config", succeeded(fleet.provision("export", "ssh-config")).out)
-    for alias, name in (("own", "node0"), ("own-2", "node2")):
-        assert lab.run("ssh", "-F", config, alias, "hostname").stdout == f"{name}\n"
+    assert lab.follow("".join(blocks("docs/export.md", "sh"))) == "node2\n"
 
-    succeeded(fleet.provision("export", "slurm", "--output", lab.folder / "slurm"))
-    files = {file.name: file.read_text() for file in (lab.folder / "slurm").iterdir()}
+    assert lab.run("ssh", "-F", "ssh_config", "train", "hostname").stdout == "node0\n"
+    assert lab.read("hostfile") == "".join(f"{host.address} slots=2\n" for host in fleet.hosts)
+    assert lab.sh("ls k8s").split() == ["mpijob.yaml", "vllm.yaml", "volcano.yaml"]
+    files = {file.name: file.read_text() for file in (lab.home / "slurm").iterdir()}
     start_slurm(lab, fleet.hosts, files, gpus=2)
     show = "echo $SLURMD_NODENAME $(hostname) $CUDA_VISIBLE_DEVICES"
     ran = lab.run("srun", "-N3", "--gres=gpu:2", "--switches=1", "sh", "-c", show)
-    assert sorted(ran.stdout.splitlines()) == [f"own-{n} node{n} 0,1" for n in range(3)], ran.stderr
+    assert sorted(ran.stdout.splitlines()) == [f"train-{n} node{n} 0,1" for n in range(3)], (
+        ran.stderr
+    )
 
 
 def test_real_slurm_starts_from_a_cloud_fleet_that_was_never_asked_its_host_names(lab, tmp_path):

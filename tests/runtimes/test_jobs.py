@@ -104,6 +104,7 @@ def test_a_node_without_open_mpi_or_one_that_dies_is_named():
         fleet.sum = {"mpi": build_mpi_sum(lab)}
         command, _ = start_lingering(fleet, "mpi")
         fleet.hosts.pop().stop()
+        lab.sh("ip neigh flush all")  # so that finding it gone takes 3 s, not a connect timeout
 
         run = cli.finish(command)
         assert run.code == 1

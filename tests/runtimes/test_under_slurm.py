@@ -1,21 +1,18 @@
-import json
+"""The commands of docs/runtimes.md, in a real Slurm job whose hosts share a home."""
+
+import sys
 
 import pytest
 
 from tests.lab import Lab, start_slurm
 from tests.lab.slurm import PROGRAMS
+from tests.manual.pages import blocks
 from tests.runtimes import programs
-from tests.runtimes.fleets import (
-    SMALL_RAY,
-    Fleet,
-    build_mpi_sum,
-    eventually,
-    needs,
-    succeeded,
-    sums,
-)
+from tests.runtimes.fleets import SMALL_RAY, Fleet, build_mpi_sum, eventually, needs, sums
 
 pytestmark = needs(*PROGRAMS, "mpirun", "mpicc", modules=["ray", "distributed", "torch"])
+
+RAY, DASK, JOBS = blocks("docs/runtimes.md", "sh")
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +20,8 @@ def fleet():
     with Lab(shared_home=True) as lab:
         fleet = Fleet(lab, lab.add_hosts(3))
         start_slurm(lab, fleet.hosts)
-        keys = {"type": "fleet", "name": fleet.name, "nodes": 3, "placement": "cluster"}
-        keys |= {"backends": ["slurm"], "env": SMALL_RAY}
-        succeeded(lab.provision(lab.file("fleet.yaml", json.dumps(keys)), "-y"))
+        fleet.allocate(env=SMALL_RAY)
+        (lab.home / "venv").symlink_to(sys.prefix)
         yield fleet
         assert [host.logins() for host in fleet.hosts] == [0, 0, 0]
 
@@ -34,21 +30,21 @@ def steps(fleet):
     return fleet.lab.run("squeue", "-hs", "-o", "%i").stdout.split()
 
 
-@pytest.mark.parametrize("runtime", ["ray", "dask"])
-def test_a_runtime_outlives_the_command_in_steps_that_end_with_it(fleet, runtime):
+@pytest.mark.parametrize(
+    ("runtime", "commands"), [("ray", RAY), ("dask", DASK)], ids=["ray", "dask"]
+)
+def test_a_runtime_outlives_the_command_in_steps_that_end_with_it(fleet, runtime, commands):
     before = steps(fleet)
-    fleet.start(runtime, "--workers-per-node=1")
-    fleet.assert_computes_everywhere(runtime)
-    assert len(steps(fleet)) >= len(before) + 3
+    (fleet.lab.home / f"{runtime}_job.py").write_text(programs.SUMS[runtime])
 
-    fleet.stop(runtime)
+    fleet.assert_summed_everywhere(fleet.lab.follow(commands))
 
     eventually(lambda: steps(fleet) == before)
     assert not any(fleet.processes(runtime))
 
 
 def test_torchrun_and_mpi_meet_without_ssh(fleet):
-    script = fleet.lab.file("all_reduce.py", programs.ALL_REDUCE)
-    for launcher, program in (("torchrun", script), ("mpi", build_mpi_sum(fleet.lab))):
-        run = succeeded(fleet.provision("run", "--launcher", launcher, "--", program))
-        assert sums(run.out) == [("node0", 6), ("node1", 6), ("node2", 6)]
+    (fleet.lab.home / "train.py").write_text(programs.ALL_REDUCE)
+    (fleet.lab.home / "solver").symlink_to(build_mpi_sum(fleet.lab))
+    totals = (6, 21, 21)  # one torchrun process on each host, and then two of MPI
+    assert sums(fleet.lab.follow(JOBS)) == [(h.name, n) for h in fleet.hosts for n in totals]
