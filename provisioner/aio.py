@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from provisioner.api import Provisioner
 from provisioner.clock import Clock
 from provisioner.compute import Compute, Finding
-from provisioner.errors import CancelledError, InputError
+from provisioner.errors import CancelledError, InputError, ProvisionerError
 from provisioner.events import Event, OnEvent
 from provisioner.models import Offer
 from provisioner.results import Fleet, Plan, Sweep
@@ -80,11 +80,11 @@ class AsyncProvisioner:
 
     async def watch(
         self, *, interval: float = 30, once: bool = False, on_event: OnEvent | None = None
-    ) -> None:
+    ) -> list[ProvisionerError]:
         watch, stop = partial(self.blocking.watch, interval=interval, once=once), threading.Event()
         self._watches.add(stop)
         try:
-            await self._write(watch, on_event, stop)
+            return await self._write(watch, on_event, stop)
         finally:
             self._watches.remove(stop)
 
@@ -123,8 +123,10 @@ class AsyncProvisioner:
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([work])
             with suppress(CancelledError):
+                result = work.result()
                 # Too late to cancel: the caller must hear of a fleet that is up and billing.
-                if (result := work.result()) is not None:
+                # A `watch` is different, since it answers a cancellation by returning.
+                if cancel not in self._watches:
                     return result
             raise
 

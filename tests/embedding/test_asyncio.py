@@ -200,4 +200,4 @@ async def test_a_watch_ends_when_it_is_cancelled_or_its_provisioner_is_closed(wo
             task.cancel()
         gate.open()
     await asyncio.wait([task])
-    assert task.cancelled() if ending == "cancel" else task.result() is None
+    assert task.cancelled() if ending == "cancel" else task.result() == []
