@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=BaseModel)
 
+_NUMBERS = re.compile(r"(?<![^ ])-?\d+(?![^ ,])")
 _MOST_SHOWN = 20
 
 
@@ -64,7 +66,7 @@ class Document:
                 if self.problems:
                     raise self._report(self.problems)
                 return value
-            before, data = data, _with_lists(data, errors)
+            before, data = data, _as_meant(data, errors)
             if data is before:
                 raise self.reject(errors, model)
 
@@ -107,22 +109,32 @@ def _written(data: Any, at: Location) -> Location:
     return tuple(parts)
 
 
-def _with_lists(data: Any, errors: list[ErrorDetails]) -> Any:
-    """Wrap each scalar that stands for a list, so that any model accepts `regions: eu-west-1`."""
+def _as_meant(data: Any, errors: list[ErrorDetails]) -> Any:
+    """Every scalar is read as text. Let it stand for a list of one, or for a choice of number.
+
+    That way any backend's config accepts `regions: eu-west-1`, and `2` for a `Literal[1, 2]`.
+    """
     for error in errors[:_MOST_SHOWN]:
-        if error["type"] in ("tuple_type", "list_type") and isinstance(error["input"], str):
-            data = _wrapped(data, error["loc"])
+        text = error["input"]
+        if not isinstance(text, str):
+            continue
+        if error["type"] in ("tuple_type", "list_type"):
+            data = _replaced(data, error["loc"], [text])
+        elif error["type"] == "literal_error" and text in _NUMBERS.findall(
+            error["ctx"]["expected"]
+        ):
+            data = _replaced(data, error["loc"], int(text))
     return data
 
 
-def _wrapped(data: Any, at: Location) -> Any:
-    """A copy with the text at `at` put in a list, or `data` itself if there is none."""
+def _replaced(data: Any, at: Location, value: object) -> Any:
+    """A copy with `value` for the text at `at`, or `data` itself if there is none."""
     if not at:
-        return [data] if isinstance(data, str) else data
+        return value if isinstance(data, str) else data
     key = at[0]
     if not isinstance(data, dict | list) or not _written(data, (key,)):
         return data
     copy: Any = data.copy()
     old = copy[key]
-    copy[key] = _wrapped(old, at[1:])
+    copy[key] = _replaced(old, at[1:], value)
     return data if copy[key] is old else copy

@@ -1,3 +1,5 @@
+from typing import Literal
+
 import pytest
 
 from provisioner.compute import BackendConfig
@@ -8,6 +10,7 @@ from tests.spec.reading import refusal
 class CloudConfig(BackendConfig):
     regions: tuple[str, ...] = ()
     project: str | None = None
+    distance: Literal[1, 2] = 1
 
 
 @pytest.fixture
@@ -56,6 +59,12 @@ def test_a_section_is_read_by_its_backends_own_type(config):
     assert loaded.backend("a", CloudConfig) == CloudConfig(regions=("north",), project="0123")
     assert loaded.backend("b", CloudConfig) == CloudConfig()
     assert loaded.backend("c", CloudConfig) == CloudConfig()
+
+
+def test_a_choice_among_numbers_is_read_as_a_number(config):
+    loaded = config("backends: {a: {distance: 2}, b: {distance: 3}}")
+    assert loaded.backend("a", CloudConfig).distance == 2
+    assert "expected 1 or 2" in refusal(loaded.backend, "b", CloudConfig)
 
 
 def test_faults_in_a_section_name_the_file_and_the_line(config, home):
