@@ -13,7 +13,7 @@ from provisioner.engine import access, commands, doctor, sweep, views
 from provisioner.engine.job import Caller, Context
 from provisioner.engine.market import Market
 from provisioner.engine.watch import Watch
-from provisioner.errors import CleanupError, NodeError
+from provisioner.errors import NodeError, ProvisionerError
 from provisioner.events import Notice, OnEvent
 from provisioner.models import Offer
 from provisioner.planning import matching, ranking
@@ -31,6 +31,7 @@ class Provisioner:
     """Makes, changes and removes fleets. One object may be used from many threads.
 
     What is left out comes from PROVISIONER_HOME, its config.yaml, and PROVISIONER_DATABASE_URL.
+    An empty `database_url` means the SQLite file in the home, whatever the environment says.
     Setting a call's `cancel` event makes it roll back and raise `CancelledError`.
     """
 
@@ -45,7 +46,7 @@ class Provisioner:
         located = Home.locate(home)
         # A simulated backend brings its own time, and the engine has to live in it.
         clock = clock or (getattr(backends[0], "clock", None) if backends else None) or Clock()
-        url = database_url or os.environ.get("PROVISIONER_DATABASE_URL")
+        url = os.environ.get("PROVISIONER_DATABASE_URL") if database_url is None else database_url
         found = Backends(backends, located, clock)
         self._context = Context(
             store=Store(url, located.state_dir / "state.db"),
@@ -100,10 +101,15 @@ class Provisioner:
         return commands.scale(self._context, name, nodes, Caller(on_event, cancel), confirm)
 
     def down(
-        self, name: str, *, on_event: OnEvent | None = None, cancel: threading.Event | None = None
+        self,
+        name: str,
+        *,
+        confirm: Callable[[Fleet], bool] | None = None,
+        on_event: OnEvent | None = None,
+        cancel: threading.Event | None = None,
     ) -> Fleet:
         """Delete the fleet, and return its last state once all of it is seen to be gone."""
-        return commands.down(self._context, name, Caller(on_event, cancel))
+        return commands.down(self._context, name, Caller(on_event, cancel), confirm)
 
     def ls(self) -> list[Fleet]:
         """Every fleet as last seen, from the store alone."""
@@ -111,7 +117,10 @@ class Provisioner:
         return [views.fleet(ledger, now) for ledger in self._context.store.read()]
 
     def status(self, name: str) -> Fleet:
-        """The fleet as its cloud reports it now. It never waits for a running command."""
+        """The fleet as its cloud reports it now. It never waits for a running command.
+
+        If the cloud cannot be read, the `BackendError` has the last known state.
+        """
         return commands.status(self._context, name)
 
     def gc(
@@ -131,9 +140,8 @@ class Provisioner:
             return not declined
 
         report = sweep.sweep(self._context, owner, Caller(on_event, cancel), ask)
-        if report.remaining and not declined:
-            headline = f"{len(report.remaining)} not seen to be gone:"
-            raise CleanupError("\n".join([headline, *views.describe(report.remaining)]))
+        if not declined:
+            sweep.require_gone(report)
         return report
 
     def inventory(self) -> Sweep:
@@ -147,9 +155,12 @@ class Provisioner:
         once: bool = False,
         on_event: OnEvent | None = None,
         cancel: threading.Event | None = None,
-    ) -> None:
-        """Heal, expire and sweep all fleets until cancelled, and finish what others left undone."""
-        Watch(self._context, Caller(on_event, cancel), interval).run(once=once)
+    ) -> list[ProvisionerError]:
+        """Heal, expire and sweep all fleets until cancelled, and finish what others left undone.
+
+        A failure is told as a `Notice`. Those of the last round are also returned.
+        """
+        return Watch(self._context, Caller(on_event, cancel), interval).run(once=once)
 
     def doctor(self) -> list[Finding]:
         """Check the store, and each backend's credentials, permissions and quotas."""

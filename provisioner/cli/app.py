@@ -5,12 +5,12 @@ Command modules are imported for `--help`, so they import only click and `option
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
-from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -58,7 +58,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         word = args[0]
         if word not in _MODULES:
-            if "." in word or "/" in word or Path(word).is_file():
+            if "." in word or "/" in word or os.path.isfile(word):  # noqa: PTH113 (never raises)
                 args = ["apply", *args]
             elif not ctx.resilient_parsing:
                 close = get_close_matches(word, _MODULES, n=1)
@@ -103,6 +103,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _fail(CancelledError("Interrupted."), ours)
     except ProvisionerError as error:
         _fail(error, ours)
+    except OSError as error:
+        _fail(ProvisionerError(str(error)), ours)
     sys.exit(code or 0)
 
 
@@ -128,5 +130,6 @@ def _fail(error: ProvisionerError, args: list[str]) -> NoReturn:
     if "--json" in args:
         known = error.fleet.model_dump(mode="json") if error.fleet else {}
         failure = {"error": {"kind": error.kind, "message": str(error)}}
-        terminal.print_json(known | failure, simulated="--simulate" in args)
+        with terminal.reporting():
+            terminal.print_json(known | failure, simulated="--simulate" in args)
     sys.exit(error.exit_code)

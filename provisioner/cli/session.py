@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,7 +69,7 @@ class Session:
         """True, or an error: there is no other way on."""
         if self._yes:
             return True
-        if not sys.stdin.isatty():
+        if not terminal.is_attended():
             raise InputError("There is no terminal to ask on. Add -y to go ahead.")
         self.on_event.close()
         self._is_asking = True

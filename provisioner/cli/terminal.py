@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -34,12 +35,27 @@ def tell(text: object = "", *, color: str | None = None) -> None:
         click.echo(_styled(text, color), err=True)
 
 
+def is_attended() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def warn(text: object) -> None:
     tell(f"Warning: {text}", color="yellow")
 
 
 def print_json(document: Mapping[str, Any], *, simulated: bool = False) -> None:
     click.echo(json.dumps({**document, "simulated": True} if simulated else document, indent=2))
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Around the report of what is already done: the exit code stands, even if nobody reads it."""
+    try:
+        yield
+    except OSError as error:
+        warn(f"The report could not be written: {error.strerror}.")
+        # Python flushes stdout once more as it ends, and would then change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

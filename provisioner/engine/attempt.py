@@ -43,6 +43,7 @@ class Attempt:
                     break
             if not self._is_enough(self._nodes("running")):
                 return False
+            self._stand_in_for_master()
             self._commit(self._finish(self._nodes("running")))
         except BackendError as error:
             self._refuse(_failure_of(error))
@@ -136,27 +137,24 @@ class Attempt:
         job, running = self._job, self._nodes("running")
         if not (self._has_another_offer() and self._has_master(running)):
             return False
+        self._stand_in_for_master()
         self._launch = self._launch.replace(turn=self._launch.turn + 1)
         job.ledger.doom((n for n in self._nodes() if n.status != "running"), launch=self._launch)
         doom_unused(job)
         tear_down(job)
         return True
 
+    def _stand_in_for_master(self) -> None:
+        """If the master of a batch did not come up, a node that did takes its slot and address."""
+        master, heir = self._nodes()[0], self._nodes("running")[0]
+        if 0 in self._launch.ranks and _order(master).slot == 0 and heir.key != master.key:
+            self._job.ledger.write([_in_place_of(master, heir), _in_place_of(heir, master)])
+
     def _finish(self, nodes: list[NodeEntry]) -> list[NodeEntry]:
-        job, first = self._job, _order(nodes[0])
-        if 0 in self._launch.ranks and first.slot != 0 and (master := self._planned_master()):
-            inherited = {
-                key: getattr(master.config, key) for key in ("public_ip", "side_resources")
-            }
-            nodes[0] = nodes[0].replace(
-                order=first.replace(config=first.config.replace(**inherited))
-            )
+        job = self._job
         pairs = [(node.resource, _order(node).config) for node in nodes]
         finished = job.call(partial(self._backend.finish_instances, pairs))
         return [node.replace(resource=done) for node, done in zip(nodes, finished, strict=True)]
-
-    def _planned_master(self) -> Order | None:
-        return next((_order(node) for node in self._nodes() if _order(node).slot == 0), None)
 
     def _commit(self, nodes: list[NodeEntry]) -> None:
         """Give the ranks, and in the same commit doom those who held them and those who failed."""
@@ -180,6 +178,14 @@ class Attempt:
 def _order(node: NodeEntry) -> Order:
     assert node.order
     return node.order
+
+
+def _in_place_of(other: NodeEntry, node: NodeEntry) -> NodeEntry:
+    own, taken = _order(node), _order(other)
+    config = own.config.replace(
+        public_ip=taken.config.public_ip, side_resources=taken.config.side_resources
+    )
+    return node.replace(order=own.replace(slot=taken.slot, config=config))
 
 
 def _by_topology(nodes: list[NodeEntry], near: tuple[str, ...]) -> list[NodeEntry]:

@@ -13,6 +13,7 @@ from provisioner.engine.observe import observe
 from provisioner.engine.study import Study, study
 from provisioner.engine.teardown import tear_down
 from provisioner.errors import (
+    BackendError,
     CancelledError,
     CleanupError,
     InputError,
@@ -43,11 +44,12 @@ def read(context: Context, name: str) -> Job:
 def status(context: Context, name: str) -> Fleet:
     job = read(context, name)
     sighting = observe(job, instances_only=not job.ledger.doomed())
-    for problem in sighting.unread.values():
-        job.warn(f"This is the last known state, because {problem}")
     for node in job.ledger.members():
         if node.resource.failure:
             job.warn(f"rank {node.rank}: {node.resource.failure.message}")
+    if problems := "; ".join(sighting.unread.values()):
+        with _reporting(job):
+            raise BackendError(f"Only its last known state can be had, because {problems}")
     return view(job)
 
 
@@ -89,8 +91,12 @@ def scale(
     return view(job)
 
 
-def down(context: Context, name: str, caller: Caller) -> Fleet:
+def down(
+    context: Context, name: str, caller: Caller, confirm: Callable[[Fleet], bool] | None
+) -> Fleet:
     with locked(context, name, "down", caller) as job:
+        if confirm and not confirm(view(job)):
+            raise CancelledError("Declined. Nothing was changed.")
         end(job)
     return view(job)
 

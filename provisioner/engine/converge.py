@@ -9,16 +9,21 @@ from provisioner.engine.teardown import doom_unused, tear_down
 from provisioner.errors import CancelledError, NotPlacedError, StoreError, UnprovenError
 from provisioner.planning import changes
 from provisioner.records import Entry, Fallback, FleetRecord, NodeEntry
+from provisioner.spec import RuntimeSpec
 
 
 def converge(job: Job, study: Study, *, dearest: float | None = None) -> None:
     """On any failure but a failed proof, all that this command bought is rolled back."""
     try:
         _begin(job, study)
+        fallback = job.record.fallback
+        running = fallback.goal.spec.runtime if fallback else job.record.spec.runtime
         if study.goal.spec.nodes is None:
-            _attach(job)
+            _attach(job, running)
         else:
             _resize(job, study, dearest)
+        if running != job.record.spec.runtime:
+            _retire(job, running)
         proof.prove(job)
         job.ledger.write(state="ready", fallback=None)
     except UnprovenError:
@@ -34,7 +39,8 @@ def converge(job: Job, study: Study, *, dearest: float | None = None) -> None:
 def end(job: Job) -> None:
     """Delete all of it, without ever repeating a create."""
     if job.record.state != "deleting":
-        proof.stop_runtime(job, job.ledger.members())
+        outliving = [node for node in job.ledger.members() if node.resource.attached]
+        proof.stop_runtime(job, job.record.spec.runtime, outliving)
     job.ledger.doom(job.ledger.all(Entry), state="deleting", launch=None, fallback=None, lost=())
     tear_down(job, cancel=job.caller.cancel)
 
@@ -52,8 +58,6 @@ def _begin(job: Job, study: Study) -> None:
         fresh = FleetRecord(ownership=record.ownership, goal=goal, created_at=now)
         job.ledger.write(**dict(fresh.replace(retry_until=retry_until)))
         return
-    if record.spec.runtime != goal.spec.runtime:
-        proof.stop_runtime(job, job.ledger.members(), everywhere=True)
     fallback = record.fallback
     if record.state != "provisioning":
         fallback = Fallback(goal=record.goal, state=record.state)
@@ -67,12 +71,19 @@ def _begin(job: Job, study: Study) -> None:
     )
 
 
-def _attach(job: Job) -> None:
+def _attach(job: Job, runtime: RuntimeSpec | None) -> None:
     hosts, leaving = own_hosts.diff(job.ledger.members(), job.record.spec)
-    proof.stop_runtime(job, leaving)
+    proof.stop_runtime(job, runtime, leaving)
     own_hosts.attach(job, hosts, leaving)
     if leaving:
         job.ledger.write(fallback=None)
+
+
+def _retire(job: Job, runtime: RuntimeSpec | None) -> None:
+    """Stop a runtime that the file no longer names. The fleet cannot then fall back to `ready`."""
+    if runtime and (fallback := job.record.fallback):
+        job.ledger.write(fallback=fallback.replace(state="unproven"))
+    proof.stop_runtime(job, runtime, job.ledger.members())
 
 
 def _resize(job: Job, study: Study, dearest: float | None) -> None:
@@ -83,7 +94,8 @@ def _resize(job: Job, study: Study, dearest: float | None) -> None:
     change = changes.diff(job.ledger.members(), job.record.goal)
     # Lost nodes go first, since a stopped machine still holds the quota that its successor needs.
     job.ledger.doom(change.lost, lost=views.with_lost(job.record, change.lost))
-    offers = [candidate.offer for candidate in study.plan.candidates]
+    is_cluster = job.record.spec.placement == "cluster"
+    offers = [candidate.offer for candidate in study.plan.candidates if is_cluster]
     doom_unused(job, keep=lambda group: any(suits(job, group, offer) for offer in offers))
     if change.need > 0 or (change.ranks and wants_more and options):
         clear(job)
@@ -97,6 +109,8 @@ def _resize(job: Job, study: Study, dearest: float | None) -> None:
     job.ledger.doom(change.surplus, lost=(), **({"fallback": None} if change.surplus else {}))
     doom_unused(job)
     tear_down(job, cancel=job.caller.cancel)
+    if not change.surplus:
+        job.check_cancel()
     if (size := len(job.ledger.members())) < job.record.goal.target:
         job.warn(f"It has {size} of {job.record.goal.target} nodes. A later apply tries for more.")
 
@@ -106,7 +120,8 @@ def _abandon(job: Job, *, was_interrupted: bool) -> None:
     undone = job.launches if was_interrupted else set()
     nodes = ledger.wanted(NodeEntry)
     doomed = [node for node in nodes if node.rank is None or node.launch in undone]
-    if record.fallback:
+    has_new_members = any(n.rank is not None and n.launch in job.launches - undone for n in nodes)
+    if record.fallback and not has_new_members:
         back: dict[str, object] = {"goal": record.fallback.goal, "state": record.fallback.state}
     else:
         back = {"state": "unproven" if len(doomed) < len(nodes) else "failed"}

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from provisioner.engine.job import Job
 from provisioner.engine.purchase import suits
 from provisioner.errors import InputError, NotPlacedError
-from provisioner.models import Offer, PlacementGroup
+from provisioner.models import Offer, PlacementGroup, Scope
 from provisioner.planning import candidates, failures, matching, ranking
 from provisioner.planning.changes import Change
-from provisioner.records import Entry, Goal
+from provisioner.records import Entry, Goal, NodeEntry
 from provisioner.results import Attempt, Candidate, PublicIps
 from provisioner.spec import FleetSpec
 
@@ -18,23 +18,29 @@ class Options:
     candidates: list[Candidate] = field(default_factory=list)
     skipped: list[Attempt] = field(default_factory=list)
     """The offers that a quota is known to rule out."""
+    over_quota: list[Candidate] = field(default_factory=list)
+    """What those would be like, should `retry` see the quota come free."""
 
 
 def find_options(job: Job, goal: Goal, change: Change) -> Options:
     spec, need = goal.spec, max(1, change.need)
     kept = [node.offer for node in change.kept]
-    # What this fleet holds now is counted against the quotas, but is about to be used or freed.
-    trust_quotas = len(job.ledger.all(Entry)) == 0
+    holds_nothing = not job.ledger.all(Entry)
+    released = _released(job, change)
     options, stranded = Options(), []
     for offer in _ranked_offers(job, goal, change):
         count = len(ranks_on(offer, change))
-        addresses = _addresses(job, spec, offer, count, trust_quotas or bool(kept))
-        if trust_quotas and (detail := _quota_problem(spec, offer, need)):
-            options.skipped.append(failures.attempt(offer, "quota", detail))
+        addresses = _addresses(job, spec, offer, count, holds_nothing or bool(kept))
+        described = candidates.describe(spec, offer, addresses, new_nodes=count, kept=kept)
+        problem = _quota_problem(offer, need, released.get(offer.scope))
+        if holds_nothing:
+            problem = problem or _address_problem(spec, offer, need)
+        if problem:
+            options.skipped.append(failures.attempt(offer, "quota", problem))
+            options.over_quota.append(described)
         elif candidates.strands_setup(spec, offer, addresses, count + len(kept)):
             stranded.append(offer)
         else:
-            described = candidates.describe(spec, offer, addresses, new_nodes=count, kept=kept)
             options.candidates.append(described)
     for offer in stranded:
         advice = candidates.stranded_note(offer)
@@ -64,7 +70,7 @@ def _ranked_offers(job: Job, goal: Goal, change: Change) -> list[Offer]:
     requirements = goal.spec.requirements().replace(
         min_nodes=len(change.kept) + max(1, change.need), target_nodes=goal.target
     )
-    master = change.kept[0].offer if change.kept else None
+    master = change.anchor.offer if change.anchor else None
     if master:
         requirements = requirements.replace(
             backends=(master.scope.backend,), instance_types=(master.instance_type.name,)
@@ -94,10 +100,30 @@ def _addresses(job: Job, spec: FleetSpec, offer: Offer, count: int, trusted: boo
     return candidates.public_ips(spec, offer, count - freed if trusted else 0)
 
 
-def _quota_problem(spec: FleetSpec, offer: Offer, nodes: int) -> str | None:
-    if quota := matching.short_quota(offer, nodes):
-        needed = matching.quota_needed(quota, nodes)
-        return f"not tried: it needs {needed:g} of the quota {quota.name}, with {quota.free:g} free"
+def _released(job: Job, change: Change) -> dict[Scope, list[NodeEntry]]:
+    """Each scope where the fleet holds anything, with its nodes about to be used or freed."""
+    kept = {node.key for node in change.kept}
+    found: dict[Scope, list[NodeEntry]] = {}
+    for entry in job.ledger.all(Entry):
+        nodes = found.setdefault(entry.resource.scope, [])
+        if isinstance(entry, NodeEntry) and entry.key not in kept:
+            nodes.append(entry)
+    return found
+
+
+def _quota_problem(offer: Offer, nodes: int, released: list[NodeEntry] | None) -> str | None:
+    """A quota that is known to be too small, even with all that the fleet itself gives back."""
+    if released and not all(node.order for node in released):
+        return None  # What a stray draws on is unknown.
+    for quota in offer.quotas:
+        needed = quota.per_node * nodes + (quota.per_fleet if released is None else 0)
+        drawn = (q.per_node for n in released or () for q in n.offer.quotas if q.name == quota.name)
+        if quota.free is not None and (free := quota.free + sum(drawn)) < needed:
+            return f"not tried: it needs {needed:g} of the quota {quota.name}, with {free:g} free"
+    return None
+
+
+def _address_problem(spec: FleetSpec, offer: Offer, nodes: int) -> str | None:
     needed = {"all": nodes, "none": 0}.get(spec.public_ips, 1)
     if offer.public_ips is not None and offer.public_ips < needed:
         return (

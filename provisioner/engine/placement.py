@@ -13,7 +13,7 @@ from provisioner.errors import BackendError, CleanupError, NotPlacedError
 from provisioner.events import AttemptEnded, AttemptStarted
 from provisioner.models import Failure, Offer, PlacementGroup, Scope
 from provisioner.planning import candidates, failures
-from provisioner.planning.changes import Change
+from provisioner.planning.changes import Change, limit_reached
 from provisioner.planning.ranking import place_of
 from provisioner.records import Entry, GroupEntry, Launch, NodeEntry
 from provisioner.results import Candidate
@@ -54,6 +54,7 @@ class Placement:
         self._change = change
         self._dearest = dearest
         self._remaining: list[Candidate] = []
+        self._second_chances: set[str] = set()
         self._rounds = 0
 
     def fill(self, options: Options | None = None) -> None:
@@ -72,7 +73,7 @@ class Placement:
 
     def _retry(self) -> bool | None:
         job = self._job
-        job.check_cancel()
+        self._check_still_wanted()
         job.context.market.forget()
         try:
             options = find_options(job, job.record.goal, self._change)
@@ -81,6 +82,17 @@ class Placement:
             return None
         job.ledger.write(attempts=())  # Hours of rounds would say the same over and over.
         return self._round(options) or (None if self._is_worth_retrying() else False)
+
+    def _check_still_wanted(self) -> None:
+        """We hold the lock, so `watch` cannot end a fleet at its limit until we give up."""
+        job = self._job
+        job.check_cancel()
+        record = job.record if self._has_been_up() else job.record.replace(started_at=None)
+        if limit := limit_reached(record, record.spec, job.ledger.all(NodeEntry), job.clock.now()):
+            raise NotPlacedError(f"{record.name} has reached its `{limit}`, so nothing is bought.")
+
+    def _has_been_up(self) -> bool:
+        return self._job.record.fallback is not None or self._change.anchor is not None
 
     def _is_worth_retrying(self) -> bool:
         retry, attempts = self._job.record.spec.retry, self._job.record.attempts
@@ -99,7 +111,7 @@ class Placement:
     def _headline(self) -> str:
         job, need = self._job, max(1, self._change.need)
         what = f"{need}{' more' * bool(self._change.kept)} node{'s' * (need != 1)}"
-        where = "in the fleet's domain" if self._change.kept else "anywhere"
+        where = "in the fleet's domain" if self._change.anchor else "anywhere"
         rounds = f" in {self._rounds} rounds, up to the `retry` deadline" * (self._rounds > 1)
         return f"{job.record.name}: could not get {what} {where}{rounds}."
 
@@ -108,8 +120,9 @@ class Placement:
         self._rounds += 1
         job.ledger.write(attempts=(*job.record.attempts, *options.skipped))
         self._remaining = [c for c in options.candidates if self._is_agreed(c.offer)]
+        self._second_chances.clear()
         while self._remaining:
-            job.check_cancel()
+            self._check_still_wanted()
             before = job.ledger.doomed() + job.ledger.wanted(GroupEntry)
             refusals = _attempt(job, self._open_launch())
             if not refusals:
@@ -122,11 +135,11 @@ class Placement:
         return self._dearest is None or (offer.price is not None and offer.price <= self._dearest)
 
     def _open_launch(self) -> Launch:
-        job, kept = self._job, self._change.kept
+        job, anchor = self._job, self._change.anchor
         first = self._remaining[0]
         launch_id = names.unique()
         alike = (first.offer.scope, first.offer.instance_type.name)
-        sibling = kept[0].order if kept else None
+        sibling = anchor.order if anchor else None
         launch = Launch(
             id=launch_id,
             prefix=sibling.config.prefix if sibling else names.stem(job.record.name, launch_id),
@@ -139,8 +152,7 @@ class Placement:
             need=self._change.need,
             public_ips=first.public_ips,
         )
-        has_been_up = job.record.fallback is not None or bool(kept)
-        started_at = (has_been_up and job.record.started_at) or job.clock.now()
+        started_at = (self._has_been_up() and job.record.started_at) or job.clock.now()
         job.ledger.write(launch=launch, started_at=started_at)
         if job.record.spec.public_ips == "auto" and first.public_ips == "master":
             job.warn(candidates.master_only_note(first.offer))
@@ -156,8 +168,10 @@ class Placement:
             if entry.resource.scope == first.offer.scope
             and not _is_group_for(job, entry, first.offer)
         ]
-        if failure.kind in ("quota", "address_quota") and in_the_way:
+        is_first_try = place_of(first.offer) not in self._second_chances
+        if failure.kind in ("quota", "address_quota") and in_the_way and is_first_try:
             # It may be our own leftovers that fill the quota, which then says nothing of others.
+            self._second_chances.add(place_of(first.offer))
             if not self._wait_out_leftovers(first.offer.scope):
                 del self._remaining[0]
             return

@@ -21,7 +21,7 @@ from provisioner.errors import (
 )
 from provisioner.planning.changes import Change
 from provisioner.records import NodeEntry
-from provisioner.spec import VerifySpec
+from provisioner.spec import RuntimeSpec, VerifySpec
 
 if TYPE_CHECKING:
     from provisioner.remote import Remote
@@ -48,17 +48,15 @@ def prove(job: Job) -> None:
                     remote, spec.runtime, on_progress=job.say, cancel=job.caller.cancel
                 )
             job.say(started.instructions)
-    except (NodeError, InputError) as error:
+    except (NodeError, InputError, OSError) as error:
         name = job.record.name
         raise UnprovenError(
             f"{error}\nThe fleet is up. Mend it and apply again, or run: provision down {name}"
         ) from error
 
 
-def stop_runtime(job: Job, nodes: Sequence[NodeEntry], *, everywhere: bool = False) -> None:
-    """End the file's runtime on machines that will outlive their place in the fleet."""
-    runtime = job.record.spec.runtime
-    nodes = [node for node in nodes if node.is_alive and (everywhere or node.resource.attached)]
+def stop_runtime(job: Job, runtime: RuntimeSpec | None, nodes: Sequence[NodeEntry]) -> None:
+    nodes = [node for node in nodes if node.is_alive]
     if runtime and nodes and _is_reachable(job):
         from provisioner import runtimes
 
@@ -141,13 +139,15 @@ def _replace(job: Job, blamed: list[NodeEntry]) -> None:
     """A bad machine is held until its successor runs, or the cloud might hand it straight back."""
     ranks = tuple(node.rank or 0 for node in blamed)
     kept = [node for node in job.ledger.members() if node.rank not in ranks]
-    change = Change(kept=kept, lost=[], surplus=[], ranks=ranks, need=len(ranks))
+    change = Change(kept=kept, lost=[], surplus=blamed, ranks=ranks, need=len(ranks))
     job.say(f"replacing rank {', '.join(map(str, ranks))}")
-    job.ledger.write(retry_until=0)  # The rest of the fleet would bill all through the wait.
+    # No `retry`, since the rest of the fleet would bill all through the wait.
+    job.ledger.write(retry_until=0)
+    earlier = len(job.record.attempts)
     try:
         Placement(job, change).fill()
     except NotPlacedError:
-        if job.record.attempts[-1].outcome != "quota":
+        if [attempt.outcome for attempt in job.record.attempts[earlier:]][-1:] != ["quota"]:
             raise
         job.warn("The quota has no room for a spare, so the bad machine goes first.")
         job.ledger.doom(blamed)

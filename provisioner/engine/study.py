@@ -12,6 +12,8 @@ from provisioner.planning.changes import Change
 from provisioner.records import Goal, NodeEntry
 from provisioner.results import Plan
 
+_SECOND_LOOK_AFTER = 2
+
 
 @dataclass(frozen=True)
 class Study:
@@ -45,12 +47,13 @@ def study(job: Job, goal: Goal, *, is_new: bool) -> Study:
         add, remove = len(change.ranks), len(change.lost) + len(change.surplus)
         options = _options(job, goal, change) if add else None
     is_same = goal == record.goal and record.state == "ready" and not job.ledger.doomed()
+    awaited = options.over_quota if options and spec.retry and change.need > 0 else []
     plan = Plan(
         name=record.name,
         action="change" if add or remove or not is_same else "none",
         add=add,
         remove=remove + len(members) - len(staying),
-        candidates=tuple(options.candidates) if options else (),
+        candidates=tuple(options.candidates or awaited) if options else (),
         skipped=tuple(options.skipped) if options else (),
         notes=(*objections, *_notes(job, goal, change, options)),
         warnings=tuple(job.warnings),
@@ -62,6 +65,10 @@ def study(job: Job, goal: Goal, *, is_new: bool) -> Study:
 
 def _refresh(job: Job) -> None:
     sighting = observe(job, instances_only=True)
+    if any(node.key in sighting.absent for node in job.ledger.members()):
+        # One listing can miss what exists, and a node that counts as lost is deleted.
+        job.clock.sleep(_SECOND_LOOK_AFTER, job.caller.cancel)
+        sighting = observe(job, instances_only=True)
     scopes = {node.resource.scope for node in job.ledger.wanted(NodeEntry)}
     if problems := [problem for scope, problem in sighting.unread.items() if scope in scopes]:
         raise BackendError(f"Nothing was changed, because {problems[0]}")

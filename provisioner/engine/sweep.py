@@ -68,6 +68,12 @@ def sweep(
     return report.replace(remaining=tuple(_priced(context, strangers + tidied)))
 
 
+def require_gone(report: Sweep) -> None:
+    if report.remaining:
+        headline = f"{len(report.remaining)} not seen to be gone:"
+        raise CleanupError("\n".join([headline, *views.describe(report.remaining)]))
+
+
 def _list(context: Context, owner: str | None, also: Iterable[Scope]) -> Inventory:
     """Every configured scope, and those of `also` that have left the config."""
     extra = [scope for scope in also if scope.backend != OWN_HOSTS]
@@ -142,14 +148,16 @@ def _compare(
 
 def _tidy(preview: Job, caller: Caller) -> Job | None:
     """Look again under the lock, since only that can make a stray of something."""
-    job = None
-    with (
-        suppress(BusyError, CleanupError, UnknownFleetError),
-        commands.locked(preview.context, preview.record.name, "gc", caller) as held,
-    ):
-        job = held
-        observe(job, also={entry.resource.scope for entry in preview.ledger.doomed()})
-        tear_down(job, cancel=caller.cancel)
+    job = preview  # If another command has taken the lock by now, all of it remains.
+    try:
+        with (
+            suppress(BusyError, CleanupError),
+            commands.locked(preview.context, preview.record.name, "gc", caller) as job,
+        ):
+            observe(job, also={entry.resource.scope for entry in preview.ledger.doomed()})
+            tear_down(job, cancel=caller.cancel)
+    except UnknownFleetError:
+        return None
     return job
 
 

@@ -67,6 +67,9 @@ class _Teardown:
         self._also = also
         self._cancel = cancel
         self._first_sent: dict[str, float] = {}
+        self._taken: set[str] = set()
+        """The keys of those whose delete the cloud is known to have taken."""
+        self._carried_over = {entry.key for entry in job.ledger.doomed() if entry.problem}
         self._next_send: dict[str, float] = {}
         self._strikes: Counter[str | Scope] = Counter()
 
@@ -90,13 +93,14 @@ class _Teardown:
         job, doomed = self._job, self._job.ledger.doomed()
         for scope in {entry.resource.scope for entry in doomed}:
             self._strikes[scope] = self._strikes[scope] + 1 if scope in sighting.unread else 0
-        # One listing can miss what exists, so whatever once did gets a delete all the same.
-        gone = [
-            entry
+        self._taken.update(
+            entry.key
             for entry in doomed
-            if entry.key in sighting.absent
-            and (entry.key in self._first_sent or not entry.is_confirmed)
-        ]
+            if entry.key in self._first_sent
+            and isinstance(entry, NodeEntry)
+            and entry.resource.status == "terminating"
+        )
+        gone = [e for e in doomed if e.key in sighting.absent and self._may_be_gone(e)]
         costs = [entry.cost(job.clock.now()) for entry in gone if isinstance(entry, NodeEntry)]
         job.ledger.write(
             (
@@ -110,6 +114,15 @@ class _Teardown:
             **({"spent": job.record.spent + sum(costs)} if any(costs) else {}),
         )
 
+    def _may_be_gone(self, entry: Entry) -> bool:
+        """A listing can miss what exists, so whatever once did must have had its delete too.
+
+        A refused one will do in a later teardown: somebody who may has removed the thing by then.
+        """
+        if entry.key in self._carried_over and entry.key in self._first_sent:
+            return True
+        return entry.key in self._taken or not entry.is_confirmed
+
     def _is_stuck(self, entry: Entry) -> bool:
         return max(self._strikes[entry.key], self._strikes[entry.resource.scope]) >= _STRIKES
 
@@ -119,7 +132,7 @@ class _Teardown:
         if self._job.clock.now() < self._next_send.get(entry.key, 0):
             return False
         if isinstance(entry, NodeEntry):
-            return entry.key not in self._first_sent or may_bill(entry)
+            return entry.key not in self._taken or may_bill(entry)
         # Were it deleted before any listing showed it, only the settling time could prove it gone.
         return entry.seen or entry.key in sighting.absent
 
@@ -161,6 +174,7 @@ class _Teardown:
             # A cloud may call a thing in use for a while after its last user has gone.
             excused = isinstance(error, InUseError) and now - since < settle_time
             self._strikes[entry.key] = self._strikes[entry.key] + 1 if error and not excused else 0
+        self._taken.update(entry.key for entry in batch if not error)
         problem = f"its deletion failed: {error}" if error else ""
         self._job.ledger.write(e.replace(problem=problem) for e in batch if e.problem != problem)
 

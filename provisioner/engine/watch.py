@@ -9,8 +9,9 @@ from provisioner.engine.calls import log
 from provisioner.engine.converge import end
 from provisioner.engine.job import Caller, Context, Job
 from provisioner.engine.observe import observe
-from provisioner.engine.sweep import sweep
+from provisioner.engine.sweep import require_gone, sweep
 from provisioner.errors import (
+    BackendError,
     BusyError,
     CancelledError,
     ProvisionerError,
@@ -36,6 +37,7 @@ class _Task:
     is_expiry: bool = False
     failures: int = 0
     not_before: float = 0
+    error: ProvisionerError | None = None
 
     @property
     def is_running(self) -> bool:
@@ -48,10 +50,11 @@ class Watch:
         self._caller = caller
         self._interval = interval
         self._tasks: dict[str, _Task] = {}
+        self._unreadable: list[ProvisionerError] = []
         self._listings = threading.Semaphore(8)
 
-    def run(self, *, once: bool) -> None:
-        """Stopping rolls back the repairs that are under way."""
+    def run(self, *, once: bool) -> list[ProvisionerError]:
+        """Return what is still wrong. Stopping rolls back the repairs that are under way."""
         try:
             while not self._caller.has_cancelled:
                 self._round()
@@ -65,6 +68,7 @@ class Watch:
             for task in self._tasks.values():
                 if task.thread:
                     task.thread.join()
+        return self._unreadable + [task.error for task in self._tasks.values() if task.error]
 
     def _finish_round(self) -> None:
         for task in self._tasks.values():
@@ -72,10 +76,11 @@ class Watch:
                 task.thread.join(0.1)
 
     def _round(self) -> None:
+        self._unreadable = []
         try:
             ledgers = {ledger.record.name: ledger for ledger in self._readable_fleets()}
         except ProvisionerError as error:
-            self._caller.tell(Notice("watch", str(error)))
+            self._note_unreadable("watch", error)
             return
         self._tasks = {
             name: task
@@ -103,7 +108,11 @@ class Watch:
             try:
                 yield from self._context.store.read(name)
             except StoreError as error:
-                self._caller.tell(Notice(name, str(error)))
+                self._note_unreadable(name, error)
+
+    def _note_unreadable(self, name: str, error: ProvisionerError) -> None:
+        self._unreadable.append(error)
+        self._caller.tell(Notice(name, str(error)))
 
     def _is_due(self, task: _Task) -> bool:
         return not task.is_running and self._context.clock.now() >= task.not_before
@@ -113,14 +122,22 @@ class Watch:
         caller = replace(self._caller, cancel=task.cancel, is_unattended=True)
 
         def run() -> None:
+            task.error = None
             try:
                 work(name, caller)
                 task.failures = 0
-            except (BusyError, CancelledError, UnknownFleetError):
-                pass  # Somebody else has it, or had it.
+            except (CancelledError, UnknownFleetError):
+                pass
+            except BusyError as error:
+                if task.is_expiry:  # Otherwise whoever has it is seeing to it.
+                    task.error = BusyError(f"It is past its limit, and cannot be ended. {error}")
+                    caller.tell(Notice(name, str(task.error)))
             except Exception as error:
-                if not isinstance(error, ProvisionerError):
+                if isinstance(error, ProvisionerError):
+                    task.error = error
+                else:
                     log.exception("watch failed on %s", name)
+                    task.error = ProvisionerError(f"unexpected {type(error).__name__}: {error}")
                 caller.tell(Notice(name.strip(), str(error)))
                 pause = min(_LONGEST_BACKOFF, self._interval * 2 ** min(task.failures, 10))
                 task.failures += 1
@@ -134,7 +151,7 @@ class Watch:
         return limit_reached(ledger.record, ledger.record.spec, nodes, now)
 
     def _tend(self, name: str, caller: Caller) -> None:
-        if not self._needs_work(commands.read(self._context, name), caller):
+        if not self._needs_work(commands.read(self._context, name)):
             return
         with commands.locked(self._context, name, "watch", caller) as job:
             if limit := self._limit(job.ledger):
@@ -147,17 +164,20 @@ class Watch:
         is_gone = job.record.state in ("deleting", "failed")
         caller.tell(Event(name, "it is gone" if is_gone else f"it is {views.status(job.ledger)}"))
 
-    def _needs_work(self, job: Job, caller: Caller) -> bool:
+    def _needs_work(self, job: Job) -> bool:
         """Found out without the lock, which a healthy fleet's own commands may want."""
         if self._limit(job.ledger):
             return True
         with self._listings:
             sighting = observe(job, instances_only=True)
+        if views.status(job.ledger) not in ("ready", "unproven") or job.ledger.doomed():
+            return True
         for problem in sighting.unread.values():
-            caller.tell(Notice(job.record.name, problem))
-        return views.status(job.ledger) not in ("ready", "unproven") or bool(job.ledger.doomed())
+            self._note_unreadable(job.record.name, BackendError(problem))
+        return False
 
     def _sweep(self, _: str, caller: Caller) -> None:
         report = sweep(self._context, None, caller, None)
-        for problem in (*report.unread, *views.describe(report.remaining)):
-            caller.tell(Notice("gc", problem.strip()))
+        for problem in report.unread:
+            self._note_unreadable("gc", BackendError(problem))
+        require_gone(report)

@@ -19,10 +19,16 @@ class Change:
     kept: list[NodeEntry]
     lost: list[NodeEntry]
     surplus: list[NodeEntry]
+    """Those that go once the ranks are filled."""
     ranks: tuple[int, ...]
     """The ranks to fill."""
     need: int
     """How many of them must be filled for the fleet to be ready."""
+
+    @property
+    def anchor(self) -> NodeEntry | None:
+        """A node that is running, if only for now, and that new ones must therefore join."""
+        return next(iter(self.kept + self.surplus), None)
 
 
 def diff(members: Sequence[NodeEntry], goal: Goal) -> Change:

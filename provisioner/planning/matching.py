@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from provisioner.errors import NotPlacedError
-from provisioner.models import Offer, Quota
+from provisioner.models import Offer
 from provisioner.requirements import Requirements
 
 
@@ -22,18 +22,6 @@ def match(offers: Sequence[Offer], requirements: Requirements) -> list[Offer]:
 
 def unmet(offer: Offer, requirements: Requirements) -> list[str]:
     return [requirement for requirement, passes in requirements.checks() if not passes(offer)]
-
-
-def short_quota(offer: Offer, nodes: int) -> Quota | None:
-    """A quota that is known to be too small for a new fleet of this many nodes."""
-    for quota in offer.quotas:
-        if quota.free is not None and quota.free < quota_needed(quota, nodes):
-            return quota
-    return None
-
-
-def quota_needed(quota: Quota, nodes: int) -> float:
-    return quota.per_fleet + quota.per_node * nodes
 
 
 def _spare_gpus(offers: list[Offer], requirements: Requirements) -> list[Offer]:

@@ -35,7 +35,7 @@ def simulated_provisioner(
     with Provisioner(
         backends=[SimulatedCompute(simulated_cloud)],
         home=home,
-        database_url=f"sqlite:///{home / 'state.db'}",
+        database_url="",
         clock=simulated_cloud.clock,
     ) as provisioner:
         yield provisioner

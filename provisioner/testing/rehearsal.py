@@ -41,7 +41,7 @@ def rehearsal(scenario_file: Path | None) -> Iterator[Provisioner]:
     with Provisioner(
         backends=[*backends, _OwnHosts(cloud)],
         home=folder,
-        database_url=f"sqlite:///{folder / 'state.db'}",
+        database_url="",
         clock=cloud.clock,
     ) as provisioner:
         yield provisioner

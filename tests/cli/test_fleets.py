@@ -1,6 +1,8 @@
 """The fleet commands, on the simulated cloud."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -129,3 +131,46 @@ def test_wrong_input_exits_with_2_and_one_json_document(args, cause):
 def test_a_scenario_that_names_no_real_domain_is_refused(run):
     result = run("plan", PAIR, capacity={"fabric-22": 1})
     assert (result.code, "fabric-22" in result.err) == (2, True)
+
+
+def test_a_cloud_that_cannot_be_read_fails_status_beside_the_last_known_state(run):
+    name = run(PAIR, "-y", "--json").json["name"]
+    blind = run("status", name, "--json", faults=[{"operation": "list", "error": "denied"}])
+    assert (blind.code, blind.json["status"]) == (1, "ready")
+    assert "last known state" in blind.json["error"]["message"]
+
+
+def test_one_round_of_watch_exits_with_its_worst_failure(run, tmp_path):
+    (file := tmp_path / "brief.yaml").write_text(PAIR.read_text() + "max_cost: 0.01\n")
+    assert run(file, "-y").code == 0
+    denied = [{"operation": "terminate", "error": "denied"}]
+    assert run("watch", "--once", "-y", faults=denied).code == 3
+    assert run("watch", "--once", "-y", "--json").json["fleets"] == []
+
+
+def test_a_damaged_record_does_not_keep_another_fleet_up(run, home):
+    name = run(PAIR, "-y", "--json").json["name"]
+    with closing(sqlite3.connect(next(home.rglob("state.db")))) as store, store:
+        store.execute("INSERT INTO provisioner_fleets (id, name, record) VALUES ('1', 'b', '{}')")
+    assert "fleet b is unreadable" in run("ls").err
+    assert run("down", name, "-y").code == 0
+
+
+def test_the_simulated_state_stays_in_a_home_of_any_name(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROVISIONER_HOME", str(home := tmp_path / "what?%20"))
+    assert run(PAIR, "-y").code == 0
+    assert len(list(home.rglob("state.db"))) == 1
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["x" * 300],
+        ["watch", "--once", "-y", "--interval", "nan"],
+        ["ssh", "train", "1" * 5000],
+        ["exec", "train", "--ranks", "1" * 5000, "--", "true"],
+    ],
+    ids=["long word", "nan", "long rank", "long ranks"],
+)
+def test_absurd_arguments_are_bad_input(args):
+    assert invoke(*args).code == 2

@@ -48,6 +48,20 @@ def test_the_first_signal_rolls_back(tmp_path, number):
     assert in_the_cloud() == []
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_report_that_nobody_reads_leaves_the_exit_code_alone(tmp_path, flags):
+    process = start(PAIR, "-y", *flags, *simulated(tmp_path, "boot_time: 20s"))
+    read_until(process, r"-1 starting\n")
+    process.stdout.close()
+    assert "The report could not be written" in process.stderr.read()
+    assert process.wait() == 0
+
+
+def test_without_any_standard_input_there_is_nobody_to_ask():
+    result = provision(PAIR, "--simulate", preexec_fn=lambda: os.close(0))
+    assert (result.code, "Add -y" in result.err) == (2, True)
+
+
 def test_the_second_signal_stops_at_once_and_says_what_remains(tmp_path):
     process = start(PAIR, "-y", *simulated(tmp_path, "boot_time: 14m\ndelete_time: 9m"))
     read_until(process, r"-1 starting\n")

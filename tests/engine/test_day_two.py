@@ -343,9 +343,9 @@ def test_slow_deletes_that_hold_the_quota_do_not_rule_out_the_region(make_world)
 def test_a_listing_that_cannot_be_read_proves_nothing(world):
     fleet = world.apply(cluster(2))
     world.cloud.fail("*", DeniedError("wrong account"), times=None)
-    seen = world.status("train")
-    assert (seen.status, ids(seen)) == ("ready", ids(fleet))
-    assert "last known state" in seen.warnings[0]
+    with pytest.raises(BackendError, match="last known state") as blind:
+        world.status("train")
+    assert (blind.value.fleet.status, ids(blind.value.fleet)) == ("ready", ids(fleet))
     with pytest.raises(BackendError, match="Nothing was changed"):
         world.apply(cluster(2))
     with pytest.raises(CleanupError, match="wrong account"):

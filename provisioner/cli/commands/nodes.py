@@ -24,9 +24,9 @@ def ssh_command(name: str, rest: tuple[str, ...], simulate: bool) -> None:
 
     With a COMMAND, run just that, with its input, output and exit code passed through.
     """
-    rank, command = (int(rest[0]), rest[1:]) if rest and rest[0].isdecimal() else (0, rest)
+    rank, command = (int(rest[0]), rest[1:]) if rest and _is_number(rest[0]) else (0, rest)
     with options.open_cluster(name, simulate) as cluster:
-        argv = cluster.login_argv(rank, command, tty=sys.stdin.isatty() and sys.stdout.isatty())
+        argv = cluster.login_argv(rank, command, tty=terminal.is_attended() and sys.stdout.isatty())
     try:
         os.execvp(argv[0], argv)
     except OSError as error:
@@ -96,7 +96,7 @@ def _parse_ranks(text: str) -> list[int]:
     ranks: list[int] = []
     for span in text.split(","):
         ends = [end.strip() for end in span.split("-", 1)]
-        if not (all(map(str.isdecimal, ends)) and int(ends[0]) <= int(ends[-1]) < MAX_NODES):
+        if not (all(map(_is_number, ends)) and int(ends[0]) <= int(ends[-1]) < MAX_NODES):
             raise InputError(f"--ranks: {span!r} is neither a rank nor a range such as 2-5.")
         ranks += range(int(ends[0]), int(ends[-1]) + 1)
     return ranks
@@ -112,3 +112,7 @@ def _parse_timeout(text: str) -> float:
     if timeout <= 0:
         raise InputError("--timeout: it must be more than 0.")
     return timeout
+
+
+def _is_number(word: str) -> bool:
+    return word.isdecimal() and len(word) < 100  # `int` refuses thousands of digits.

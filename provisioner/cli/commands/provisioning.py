@@ -23,10 +23,11 @@ def _read(file: Path) -> FleetSpec:
 
 
 def _report(fleet: Fleet, as_json: bool, simulate: bool) -> None:
-    if as_json:
-        terminal.print_json(fleet.model_dump(mode="json"), simulated=simulate)
-    else:
-        terminal.say(display.fleet(fleet))
+    with terminal.reporting():
+        if as_json:
+            terminal.print_json(fleet.model_dump(mode="json"), simulated=simulate)
+        else:
+            terminal.say(display.fleet(fleet))
 
 
 @click.command("apply")
@@ -111,17 +112,21 @@ def down_command(
 
     Your own machines are only forgotten.
     """
+    own_hosts = False
+
+    def confirm(fleet: Fleet) -> bool:
+        nonlocal own_hosts
+        own_hosts, nodes = fleet.backend == "ssh", display.count(len(fleet.nodes), "node")
+        return own_hosts or session.confirm(f"Delete {name}: {nodes}, with disks?")
+
     with options.open_session(name, yes, as_json, simulate, scenario) as (provisioner, session):
-        known = next((fleet for fleet in provisioner.ls() if fleet.name == name), None)
-        own_hosts = known is not None and known.backend == "ssh"
-        if known and not own_hosts:
-            session.confirm(
-                f"Delete {name}: {display.count(len(known.nodes), 'node')}, with disks?"
-            )
-        fleet = provisioner.down(name, on_event=session.on_event, cancel=session.cancel)
-    if as_json:
-        terminal.print_json({"name": name, "cost": fleet.cost, "deleted": True}, simulated=simulate)
-    elif own_hosts:
-        terminal.say(f"{name} is forgotten. Its machines are as they were.")
-    else:
-        terminal.say(f"{name} is gone. Its nodes cost about {display.money(fleet.cost)}.")
+        cost = provisioner.down(
+            name, confirm=confirm, on_event=session.on_event, cancel=session.cancel
+        ).cost
+    with terminal.reporting():
+        if as_json:
+            terminal.print_json({"name": name, "cost": cost, "deleted": True}, simulated=simulate)
+        elif own_hosts:
+            terminal.say(f"{name} is forgotten. Its machines are as they were.")
+        else:
+            terminal.say(f"{name} is gone. Its nodes cost about {display.money(cost)}.")

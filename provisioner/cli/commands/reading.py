@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from provisioner.cli import display, options, terminal
+from provisioner.errors import BackendError
 
 
 @click.command("ls")
@@ -29,7 +30,12 @@ def ls_command(as_json: bool, simulate: bool) -> None:
 def status_command(name: str, as_json: bool, simulate: bool, scenario: Path | None) -> None:
     """Ask the cloud how a fleet is, and show its cost so far."""
     with options.open_provisioner(simulate, scenario) as provisioner:
-        fleet = provisioner.status(name)
+        try:
+            fleet = provisioner.status(name)
+        except BackendError as error:
+            if error.fleet and not as_json:
+                terminal.say(display.fleet(error.fleet))
+            raise
     for warning in fleet.warnings:
         terminal.warn(warning)
     if as_json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from provisioner.cli import display, options, terminal
-from provisioner.errors import ProvisionerError
+from provisioner.errors import CleanupError, ProvisionerError
 
 if TYPE_CHECKING:
     from provisioner import Sweep
@@ -123,6 +124,8 @@ def watch_command(
     from provisioner.cli.metrics import serving
     from provisioner.cli.progress import Log
 
+    if math.isnan(interval):
+        raise click.UsageError("--interval needs a number.")
     log = Log()
     with options.open_session(None, yes, as_json, simulate, scenario, log) as (
         provisioner,
@@ -130,7 +133,11 @@ def watch_command(
     ):
         session.confirm("watch buys replacements and deletes expired fleets unasked. Go ahead?")
         with nullcontext() if metrics_port is None else serving(provisioner, log, metrics_port):
-            provisioner.watch(interval=interval, once=once, on_event=log, cancel=session.cancel)
+            errors = provisioner.watch(
+                interval=interval, once=once, on_event=log, cancel=session.cancel
+            )
+        if once and errors:
+            raise max(errors, key=lambda error: (isinstance(error, CleanupError), error.exit_code))
         if as_json:
             fleets = [fleet.model_dump(mode="json") for fleet in provisioner.ls()]
             terminal.print_json({"fleets": fleets}, simulated=simulate)
