@@ -105,10 +105,11 @@ def provision(nodes: int, short_rooms: tuple[int, ...]) -> tuple[float, float]:
         capacity=capacity, boot_time=BOOT, delete_time=DELETE, shortage_delay=SHORTAGE
     )
     compute, start = SimulatedCompute(cloud, list(map(make_offer, FABRICS))), cloud.clock.now()
-    with tempfile.TemporaryDirectory() as home:
-        url = f"sqlite:///{home}/state.db"
-        with Provisioner(backends=[compute], home=home, database_url=url) as provisioner:
-            fleet = provisioner.apply(spec(nodes))
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Provisioner(backends=[compute], home=home, database_url="") as provisioner,
+    ):
+        fleet = provisioner.apply(spec(nodes))
     assert len(fleet.attempts) == len(short_rooms) + 1
     return cloud.clock.now() - start, cloud.cost()
 
@@ -118,7 +119,7 @@ def play(policy: Policy, earlier: Moment | None, now: Moment) -> tuple[float, fl
     return provision(now.nodes, tuple(now.rooms[f] for f in misses(now, policy(now, short))))
 
 
-def main(argv: list[str] | None = None) -> None:
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--situations", type=int, default=1000)
     situations = [situation(seed) for seed in range(parser.parse_args(argv).situations)]
@@ -130,7 +131,3 @@ def main(argv: list[str] | None = None) -> None:
         best = best or mean(seconds)
         cells = f"{mean(seconds):.0f} | {mean(seconds) / best:.2f} | {mean(dollars):.2f}"
         print(f"| {name} | {cells} | {mean(seconds[::2]):.0f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

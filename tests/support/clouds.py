@@ -18,16 +18,17 @@ from provisioner.testing import FakeClock, SimulatedCloud
 CLOUDS = ("nebius", "aws", "gcp")
 
 
+def emulator_class(name):
+    return getattr(import_module(f"tests.emulators.{name}"), f"{name.title()}Emulator")
+
+
 class Account:
     """`cloud` is the truth, and `emulator` its wire protocol."""
 
     def __init__(self, name, stack):
         self.name = name
         self.cloud = SimulatedCloud(clock=Clock(), boot_time=0.2, delete_time=0.1)
-        emulator_class = getattr(
-            import_module(f"tests.emulators.{name}"), f"{name.title()}Emulator"
-        )
-        self.emulator = stack.enter_context(emulator_class(self.cloud))
+        self.emulator = stack.enter_context(emulator_class(name)(self.cloud))
         self.emulator.raise_quotas()
         self.domains = self.emulator.h100_domains
         self.operations = self.emulator.operations

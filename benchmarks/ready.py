@@ -1,0 +1,65 @@
+"""Time from starting `provision` until a cluster is ready, beside the emulator's floor."""
+
+import argparse
+import json
+import math
+from collections import Counter
+from typing import Any
+
+from benchmarks.harness import LATENCY, emulated, heading, new_user, row
+from tests.emulators.nebius import CALLS_PER_SECOND
+from tests.support.clouds import CLOUDS
+
+BOOT = 30
+TARGETS = {64: dict.fromkeys(CLOUDS, 1.15), 1000: {"nebius": 1.5, "aws": 1.25, "gcp": 1.25}}
+FLEET = {"name": "bench", "placement": "cluster", "resources": {"gpu": "H100:8"}}
+
+
+def floor(cloud: str, nodes: int, emulator: Any) -> float:
+    """What a client that takes no time and knows when to look would still have to wait for."""
+    listing = LATENCY * math.ceil(nodes / emulator.cloud.page_size)
+    if cloud == "aws":
+        # Security group, its rules, launch; then the topology, at 100 nodes a second.
+        return 3 * LATENCY + BOOT + listing + LATENCY + (math.ceil(nodes / 100) - 1)
+    if cloud == "gcp":
+        # A network, then its subnet, each an operation to start and to wait for; then the launch.
+        return 2 * (2 * LATENCY + emulator.account.operation_time) + LATENCY + BOOT + listing
+    # Security group, its rules, master, workers at the rate limit; then the topology.
+    paced = max(0, nodes - CALLS_PER_SECOND) / CALLS_PER_SECOND
+    return 4 * LATENCY + paced + BOOT + listing + LATENCY
+
+
+def measure(cloud: str, nodes: int, *, show_calls: bool) -> None:
+    # On AWS every public node takes an Elastic IP, of which an account has five.
+    fleet = FLEET | {"nodes": nodes, "public_ips": "master" if cloud == "aws" else "all"}
+    with new_user() as user, emulated(cloud, user, BOOT) as emulator:
+        up = user.provision(user.write("fleet.yaml", fleet), "-y", "--json")
+        calls, made = Counter(emulator.cloud.calls), emulator.cloud.ledger("instance")
+        assert json.loads(up.out)["status"] == "ready" and len(made) == nodes
+        requested = max(record.created_at for record in made) - up.began
+        least = floor(cloud, nodes, emulator)
+        down = user.provision("down", "bench", "-y")
+        assert not emulator.cloud.ledger()
+    row(
+        *(cloud, nodes, f"{requested:.1f}", f"{up.seconds:.1f}", f"{least:.1f}"),
+        *(f"{up.seconds / least:.2f}", TARGETS.get(nodes, {}).get(cloud, "-")),
+        *(calls.total(), calls[emulator.operations["list_instances"]]),
+        *(f"{up.cpu:.1f}", f"{up.mib:.0f}", f"{down.seconds:.1f}"),
+    )
+    if show_calls:
+        print(dict(calls.most_common()))
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clouds", nargs="+", choices=CLOUDS, default=CLOUDS)
+    parser.add_argument("--nodes", nargs="+", type=int, default=list(TARGETS))
+    parser.add_argument("--calls", action="store_true", help="count each kind of call")
+    arguments = parser.parse_args(argv)
+    heading(
+        *("Cloud", "Nodes", "Requested, s", "Ready, s", "Floor, s", "Ratio", "Target"),
+        *("Calls", "Listings", "CPU, s", "Peak MiB", "`down`, s"),
+    )
+    for nodes in arguments.nodes:
+        for cloud in arguments.clouds:
+            measure(cloud, nodes, show_calls=arguments.calls)
