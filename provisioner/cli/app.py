@@ -6,6 +6,7 @@ Command modules are imported for `--help`, so they import only click and `option
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -96,9 +97,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     try:
         code = provision.main(args or ["--help"], prog_name="provision", standalone_mode=False)
     except click.ClickException as error:
-        context = getattr(error, "ctx", None)
-        hint = f" See '{context.command_path} --help'." if context else ""
-        _fail(InputError(error.format_message() + hint), ours)
+        _fail(InputError(error.format_message() + _usage_hint(error)), ours)
     except click.Abort:
         _fail(CancelledError("Interrupted."), ours)
     except ProvisionerError as error:
@@ -106,6 +105,17 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         _fail(ProvisionerError(str(error)), ours)
     sys.exit(code or 0)
+
+
+def _usage_hint(error: click.ClickException) -> str:
+    context: click.Context | None = getattr(error, "ctx", None)
+    if context is None:
+        return ""
+    if isinstance(error, click.NoSuchOption) and context.parent is None:
+        return " Flags follow the command or file."
+    if isinstance(error, click.NoSuchOption) and "-- COMMAND" in context.get_usage():
+        return " Put -- before a command that has flags of its own."
+    return f" See '{context.command_path} --help'."
 
 
 def _tune_process() -> None:
@@ -124,8 +134,8 @@ def _tune_process() -> None:
 
 
 def _fail(error: ProvisionerError, args: list[str]) -> NoReturn:
-    terminal.tell(f"Error: {error}", color="red")
-    if "--simulate" in args and "provision " in str(error):
+    terminal.tell(terminal.fitted(f"Error: {error}"), color="red")
+    if "--simulate" in args and re.search("(`|run: )provision ", str(error)):
         terminal.tell("This was simulated: add --simulate to any command named above.")
     if "--json" in args:
         known = error.fleet.model_dump(mode="json") if error.fleet else {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from provisioner.cli.terminal import table
+from provisioner.cli.terminal import fits, fitted, table
 
 if TYPE_CHECKING:
     from provisioner.models import Offer
@@ -60,10 +60,12 @@ def offer_json(offer: Offer) -> dict[str, Any]:
 
 
 def offers(found: Sequence[Offer]) -> str:
-    return table(
-        ("CLOUD", "DOMAIN", "NODE", "FABRIC", "MARKET", "NODE/HOUR", "TYPE"),
-        [(*_offer_cells(o), money(o.price), o.instance_type.name) for o in found],
-    )
+    header = ("CLOUD", "DOMAIN", "NODE", "FABRIC", "MARKET", "NODE/HOUR", "TYPE")
+    rows = [(*_offer_cells(o), money(o.price), o.instance_type.name) for o in found]
+    if fits(whole := table(header, rows)):
+        return whole
+    narrow = table(header[:-1], [row[:-1] for row in rows])
+    return f"{narrow}\nA wider terminal, or a pipe, also gets the instance types."
 
 
 def _offer_cells(offer: Offer) -> tuple[str, ...]:
@@ -103,7 +105,7 @@ def plan(plan: Plan) -> str:
         lines += ["", f"First choice: {shown[0].offer.instance_type.name}", cost(plan)]
     notes = [*plan.notes, *_candidate_notes(shown)]
     notes += dict.fromkeys(f"{a.backend} {a.region}: {a.detail}" for a in plan.skipped)
-    return "\n".join(lines + [f"Note: {note}" for note in notes])
+    return "\n".join(lines + [fitted(f"Note: {note}") for note in notes])
 
 
 def _candidate_notes(candidates: Sequence[Candidate]) -> list[str]:

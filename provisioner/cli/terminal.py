@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -12,11 +13,39 @@ import click
 
 # Control characters but newline and tab, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COMMAND = re.compile(r"`[^`]*`|(?<=run: ).*")
 
 
 def plain(text: object) -> str:
     """The text, with anything that a terminal would obey written out as an escape."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def fitted(prose: str) -> str:
+    """Broken at spaces to fit a terminal, but never inside a command. A pipe gets it as it is."""
+    if not (width := _width()):
+        return prose
+
+    def fit(line: str) -> str:
+        glued = _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), line)
+        indent = "    " if line.startswith(" ") else ""
+        return textwrap.fill(
+            glued, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        ).replace("\0", " ")
+
+    return "\n".join(map(fit, plain(prose).split("\n")))
+
+
+def fits(text: str) -> bool:
+    return not (width := _width()) or all(len(line) <= width for line in text.splitlines())
+
+
+def _width() -> int:
+    """That of the terminal to which both streams go, or 0."""
+    try:
+        return min(os.get_terminal_size(out.fileno()).columns for out in (sys.stdout, sys.stderr))
+    except (AttributeError, OSError, ValueError):
+        return 0
 
 
 def _styled(text: object, color: str | None) -> str:
@@ -40,7 +69,7 @@ def is_attended() -> bool:
 
 
 def warn(text: object) -> None:
-    tell(f"Warning: {text}", color="yellow")
+    tell(fitted(f"Warning: {text}"), color="yellow")
 
 
 def print_json(document: Mapping[str, Any], *, simulated: bool = False) -> None:

@@ -64,7 +64,7 @@ class Market:
         names = list(dict.fromkeys(name.casefold() for name in requirements.backends))
         if not set(names) & set(present):
             raise InputError(
-                f"The file asks for `backends: [{', '.join(names)}]`, but "
+                f"`backends: [{', '.join(names)}]` is asked for, but "
                 + (f"those set up are: {', '.join(present)}." if present else "none is set up.")
                 + " Run `provision doctor` to see why."
             )

@@ -1,7 +1,7 @@
 """The files that `provision init` writes."""
 
 FLEET = """\
-# `provision plan FILE` shows what this would cost, and `provision FILE` asks before it spends.
+# `provision plan FILE` shows the cost. `provision FILE` asks before it spends.
 type: fleet
 name: my-fleet
 nodes: 2            # or {min: 6, target: 8}, to settle for fewer
@@ -29,8 +29,9 @@ resources:
 """
 
 CONFIG = """\
-# As it stands, this file changes nothing: a cloud takes part when its usual credentials are
-# found. Once `backends` is set, just the clouds under it do. `provision doctor` checks them.
+# As it stands, this file changes nothing: a cloud takes part when its usual
+# credentials are found. Once `backends` is set, just the clouds under it do.
+# `provision doctor` checks them.
 
 # backends:
 #   nebius:

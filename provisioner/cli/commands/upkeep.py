@@ -152,7 +152,7 @@ def doctor_command(as_json: bool, simulate: bool) -> int:
         findings = provisioner.doctor()
     for finding in findings if not as_json else ():
         line = f"{finding.status:8} {finding.backend} {finding.subject}: {finding.detail}"
-        terminal.say(line.removesuffix(": "), color=_COLORS[finding.status])
+        terminal.say(terminal.fitted(line.removesuffix(": ")), color=_COLORS[finding.status])
     failed = sum(finding.status == "failed" for finding in findings)
     document: dict[str, object] = {"findings": [finding.model_dump() for finding in findings]}
     failure = f"{display.count(failed, 'check')} failed." if failed else None
