@@ -3,6 +3,8 @@
 import gzip
 import json
 import os
+import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +25,7 @@ from provisioner_aws.errors import FIX_CREDENTIALS, translate
 
 _CONNECTIONS = 16
 _SERVICES = {"servicequotas": "service-quotas"}  # where IAM's name is not boto3's
+_PROSE = re.compile(rb'"documentation":"(?:[^"\\]++|\\.)*+"')
 _CARDS_START, _CARDS_END = b"<networkInterfaceSet>", b"</networkInterfaceSet>"
 
 
@@ -89,17 +92,19 @@ class _LeanFileLoader(JSONFileLoader):
 
 @cache
 def _read_data(stem: str) -> Any:
-    """Once for all sessions, and without the documentation that is most of a model's memory."""
-    packed = Path(f"{stem}.json.gz")
-    if packed.name != "service-2.json.gz" or not packed.is_file():
-        return JSONFileLoader().load_file(stem)
-    return json.loads(gzip.decompress(packed.read_bytes()), object_hook=_without_prose)
+    """Once for all sessions, as plain dicts, and without the prose that is most of a model."""
+    for path, open_ in ((Path(f"{stem}.json"), open), (Path(f"{stem}.json.gz"), gzip.open)):
+        if path.is_file():
+            with open_(path, "rb") as file:
+                text = bytearray()
+                while lines := file.readlines(100_000):
+                    text += _PROSE.sub(b'"documentation":""', b"".join(lines))
+            return json.loads(text, object_hook=_with_shared_names)
+    return None
 
 
-def _without_prose(node: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(node.get("documentation"), str):
-        del node["documentation"]
-    return node
+def _with_shared_names(node: dict[str, Any]) -> dict[str, Any]:
+    return {key: sys.intern(v) if isinstance(v, str) else v for key, v in node.items()}
 
 
 def _drop_network_cards(**event: Any) -> None:
