@@ -4,20 +4,17 @@ Start-up would flatter the ratio, so it is also given net of the same command on
 """
 
 import argparse
-import os
 from collections.abc import Callable
-from unittest.mock import patch
 
 from benchmarks.harness import Timing, User, heading, new_user, row
-from provisioner import FleetSpec
-from provisioner.testing.rehearsal import rehearsal
+from provisioner import FleetSpec, Provisioner
+from provisioner.testing import SimulatedCloud, SimulatedCompute
 
-_FLEET = {"name": "bench", "placement": "cluster", "backends": ["nebius"], "public_ips": "master"}
-_H100 = {"resources": {"gpu": "H100:8"}}
+_CLUSTER = {"placement": "cluster", "public_ips": "master", "resources": {"gpu": "H100:8"}}
 
 
 def nodes(user: User, count: int) -> Timing:
-    file = user.write("fleet.yaml", _FLEET | _H100 | {"nodes": count})
+    file = user.write("fleet.yaml", _CLUSTER | {"name": "bench", "nodes": count})
     # With no boot to wait for, the number of polls does not depend on the machine's speed.
     scenario = user.write("scenario.yaml", {"boot_time": 0})
     return user.provision(file, "-y", "--simulate", "--scenario", scenario)
@@ -29,19 +26,24 @@ def offers(user: User, count: int) -> Timing:
     types = {f"m{n}.large": hardware | {"prices": {"us-east-1": n + 1}} for n in range(count // 10)}
     user.write("config.yaml", {"backends": {"aws": {"catalog": types}}})
     file = user.write("fleet.yaml", {"name": "bench", "nodes": 2, "spot_policy": "auto"})
-    return user.provision("plan", file, "--simulate")
+    return least(user, "plan", file, "--simulate")
 
 
 def fleets(user: User, count: int) -> Timing:
-    with patch.dict(os.environ, user.env), rehearsal(user.write("s.yaml", {"boot_time": 0})) as p:
-        for number in range(count):
-            p.apply(FleetSpec(**_FLEET | _H100 | {"name": f"fleet-{number}", "nodes": 2}))
-    return user.provision("ls", "--simulate")
+    for number in range(count):
+        cloud = SimulatedCompute(SimulatedCloud(boot_time=0))
+        with Provisioner(backends=[cloud], home=user.home, database_url="") as provisioner:
+            provisioner.apply(FleetSpec(name=f"fleet-{number}", nodes=2, **_CLUSTER))
+    return least(user, "ls")
+
+
+def least(user: User, *args: object) -> Timing:
+    return min((user.provision(*args) for _ in range(5)), key=lambda timing: timing.cpu)
 
 
 CASES: dict[str, tuple[Callable[[User, int], Timing], int]] = {
     "nodes, `apply`": (nodes, 1000),
-    "offers, `plan`": (offers, 5000),
+    "offers, `plan`": (offers, 2000),
     "stored fleets, `ls`": (fleets, 200),
 }
 
