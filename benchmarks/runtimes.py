@@ -5,7 +5,8 @@ included. A recipe's is that of its launches and sleeps, with no SSH and no chec
 head and 5 s after each worker; 45 s after Dask's scheduler and 90 s after its workers. After every
 start, either way, one program must compute the right sum across all three hosts.
 
-Ours is timed over SSH, and then on the same hosts inside a real Slurm allocation.
+Ours is timed over SSH, and then on the same hosts inside a real Slurm allocation. Since the
+hosts share this machine, Ray gets one CPU and a 200 MB object store on each, either way.
 """
 
 import argparse
@@ -24,12 +25,14 @@ from tests.support import cli
 
 Launch = Callable[..., None]
 
+_FLAGS = {"ray": ["--workers-per-node=1"], "dask": []}
+_RAY_START = ("ray", "start", "--block", "--num-cpus=1")
 _QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
 
 
 def our_start(fleet: Fleet, runtime: str) -> float:
     began = time.monotonic()
-    succeeded(cli.finish(fleet.lab.start_provision("start", fleet.name, runtime)))
+    succeeded(cli.finish(fleet.lab.start_provision("start", fleet.name, runtime, *_FLAGS[runtime])))
     seconds = time.monotonic() - began
     fleet.assert_computes_everywhere(runtime)
     fleet.stop(runtime)
@@ -38,11 +41,11 @@ def our_start(fleet: Fleet, runtime: str) -> float:
 
 def ray_recipe(hosts: list[Host], launch: Launch) -> None:
     head, *workers = hosts
-    launch(head, "ray", "start", "--block", "--head", f"--node-ip-address={head.address}")
+    launch(head, *_RAY_START, "--head", f"--node-ip-address={head.address}")
     time.sleep(30)
     for host in workers:
         address = f"--address={head.address}:6379"
-        launch(host, "ray", "start", "--block", address, f"--node-ip-address={host.address}")
+        launch(host, *_RAY_START, address, f"--node-ip-address={host.address}")
         time.sleep(5)
 
 

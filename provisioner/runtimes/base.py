@@ -80,6 +80,8 @@ class Runtime(ABC):
     """Where the search for each of the head's ports begins."""
     binds_everywhere: ClassVar[bool] = False
     """It cannot be told to listen on just one address."""
+    workers_await_head: ClassVar[bool] = False
+    """They, and the proof, wait for the head by themselves, so all can be launched together."""
     tunnelled: ClassVar[tuple[str, ...]]
     """Those of its ports that are of use outside the fleet."""
     logs: ClassVar[tuple[str, ...]] = ()

@@ -5,6 +5,7 @@ import secrets
 from provisioner.runtimes.base import HEAD, WORKER, Daemon, Env, Node, Runtime, Session
 
 _READY = "Ray runtime started."
+_GRPC_FORKS = "GRPC_ENABLE_FORK_SUPPORT"
 
 # Unless this file exists, the head asks the clouds' metadata addresses where it is running. Ours
 # lists the heads that rely on it, since fleets can share a home, and goes with the last of them.
@@ -20,6 +21,21 @@ if grep -qsxF "$ours" "$config" && grep -qsF "# $mark" "$config"; then
   [ "$(cat "$config")" != "$ours" ] || rm -f "$config"
 fi
 """
+# Ray takes a second to load, and the head's other parts take several after its control service
+# listens. A worker needs only that service, so it loads meanwhile and joins at that signal.
+_ONCE_HEAD_LISTENS = """
+import socket, sys, time
+from ray.scripts.scripts import main
+head = sys.argv.pop(1), int(sys.argv.pop(1))
+print("Waiting for the head at %s:%d" % head)
+while True:
+    try:
+        socket.create_connection(head, timeout=5).close()
+        break
+    except OSError:
+        time.sleep(0.1)
+main()
+"""
 _DAEMON_ENV = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "off",  # or it reports that reporting is disabled
@@ -34,6 +50,7 @@ class Ray(Runtime):
     optional_packages = ("grpcio",)
     ports = {"main": 6379, "client": 10001, "dashboard": 8265}  # noqa: RUF012
     binds_everywhere = True
+    workers_await_head = True
     tunnelled = ("client", "dashboard")
     logs = ("session_latest/logs/gcs_server.err", "session_latest/logs/raylet.err")
     clean_up = _CONFIG + _RESTORE_HOME
@@ -51,17 +68,22 @@ class Ray(Runtime):
         }
 
     def head(self, session: Session, node: Node) -> Daemon:
-        argv = [*_start(session, node), "--head", f"--port={session.ports['main']}"]
+        argv = [node.survey.python, "-m", "ray.scripts.scripts", *_start(session, node)]
+        argv += ["--head", f"--port={session.ports['main']}"]
         argv += ["--dashboard-host=127.0.0.1", f"--dashboard-port={session.ports['dashboard']}"]
         if "grpcio" in node.survey.packages:
             argv.append(f"--ray-client-server-port={session.ports['client']}")
+        # The client server forks for each client, and gRPC's fork handlers can kill that child.
+        env = _env(node) | {_GRPC_FORKS: node.env.get(_GRPC_FORKS, "0")}
         quiet = ["sh", "-c", _CONFIG + _SILENCE_PROBE, "sh"]
-        return Daemon(HEAD, [*quiet, *argv], _READY, env=_env(node))
+        return Daemon(HEAD, [*quiet, *argv], _READY, env=env)
 
     def worker(self, session: Session, node: Node) -> Daemon | None:
         if node.host.id == session.head_id:
             return None
-        argv = [*_start(session, node), f"--address={_address(session)}"]
+        argv = [node.survey.python, "-c", _ONCE_HEAD_LISTENS]
+        argv += [session.address, str(session.ports["main"])]
+        argv += [*_start(session, node), f"--address={_address(session)}"]
         return Daemon(WORKER, argv, _READY, env=_env(node))
 
 
@@ -84,8 +106,7 @@ def _env(node: Node) -> Env:
 
 
 def _start(session: Session, node: Node) -> list[str]:
-    argv = [node.survey.python, "-m", "ray.scripts.scripts", "start", "--block"]
-    argv += [f"--node-ip-address={node.address}", f"--node-name={node.host.id}"]
+    argv = ["start", "--block", f"--node-ip-address={node.address}", f"--node-name={node.host.id}"]
     argv += [f"--temp-dir={node.survey.folder}"]
     # The kernel picks these, so they cannot clash with those of another Ray on the host.
     argv += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]

@@ -129,15 +129,20 @@ class Start:
         head, fresh = nodes[0], not session.proven
         new = [node for node in nodes if not self._is_member(session, node)]
         spared = None if fresh else head.rank
+        unlaunched_head = None
         if warning := checks.exposure(self._runtime, new):
             self._tell(warning)
         try:
             if fresh:
                 self._tell(f"Starting {self._runtime.title}'s head on rank {head.rank}")
-                self._launch(session, [(head, self._runtime.head(session, head))])
+                daemon = self._runtime.head(session, head)
+                if self._runtime.workers_await_head:
+                    unlaunched_head = daemon
+                else:
+                    self._launch(session, [(head, daemon)])
             elif used := [node.rank for node in new if node.survey.has_traces]:
                 require_ok(self._daemons.end(used, spare_head_of=spared), "clear dead workers away")
-            self._launch_and_prove(session, nodes, new)
+            self._launch_and_prove(session, nodes, new, unlaunched_head)
         except BaseException:
             self._undo(new, spared)
             raise
@@ -150,17 +155,20 @@ class Start:
             WORKER in node.survey.running or self._runtime.worker(session, node) is None
         )
 
-    def _launch_and_prove(self, session: Session, nodes: list[Node], new: list[Node]) -> None:
+    def _launch_and_prove(
+        self, session: Session, nodes: list[Node], new: list[Node], head: Daemon | None
+    ) -> None:
         """The proof's client takes seconds to connect, so it starts beside the workers."""
         workers = [(n, daemon) for n in new if (daemon := self._runtime.worker(session, n))]
         over = LinkedEvent(self._cancel)
-        proof = {nodes[0].rank: self._proof(session, nodes, new)}
+        proof = {nodes[0].rank: self._proof(session, nodes, new, head)}
         with ThreadPoolExecutor(1) as pool:
             try:
                 proving = pool.submit(self._remote.run, proof, cancel=over)
                 if workers:
                     self._tell(f"Starting workers on {_count_nodes(len(workers))}")
-                    self._launch(session, workers)
+                if daemons := [(nodes[0], head), *workers] if head else workers:
+                    self._launch(session, daemons)
                 self._tell("Checking that tasks run and data moves" if new else "Checking members")
                 (result,) = proving.result().values()
             finally:
@@ -178,7 +186,9 @@ class Start:
             launches.append(Launch(node, daemon, node.env | connection, files))
         self._daemons.launch(launches, self._time_left())
 
-    def _proof(self, session: Session, nodes: Sequence[Node], new: Sequence[Node]) -> Command:
+    def _proof(
+        self, session: Session, nodes: Sequence[Node], new: Sequence[Node], after: Daemon | None
+    ) -> Command:
         """Every node must be a member. Data goes round a ring, on the links of the new nodes."""
         head, ranks, new_ranks = nodes[0], [n.rank for n in nodes], {n.rank for n in new}
         ring = zip(ranks, [*ranks[1:], ranks[0]], strict=True)
@@ -189,6 +199,7 @@ class Start:
             "links": [link for link in ring if new_ranks.intersection(link)],
             "bytes": _PROOF_BYTES,
             "timeout": timeout,
+            "after": after and [f"{head.survey.folder}/{after.name}.log", after.ready],
         }
         env = head.env | self._runtime.client_env(session, head.survey.folder)
         script = f"prove_{self._runtime.name}"

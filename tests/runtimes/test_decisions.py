@@ -92,6 +92,13 @@ def test_ray_warns_on_a_host_that_also_has_a_public_address():
     assert checks.exposure(Ray(), [node()]) is checks.exposure(Dask(), [exposed]) is None
 
 
+def test_rays_head_forks_without_grpcs_handlers_unless_the_user_wants_them():
+    name = "GRPC_ENABLE_FORK_SUPPORT"
+    session = SESSION.replace(ports=Ray.ports)
+    assert Ray().head(session, node(0)).env[name] == "0"
+    assert Ray().head(session, replace(node(0), env={name: "1"})).env[name] == "1"
+
+
 def test_flags_override_the_files_runtime_only_if_it_is_the_same_one():
     in_file = RuntimeSpec(name="ray", python="~/venv", port=7000)
     ray = overridden(in_file, name="ray", python=None, port=7001, timeout="5m")

@@ -27,7 +27,7 @@ def ssh_config(roster: Roster) -> str:
 def ansible(roster: Roster) -> str:
     hosts = {alias(roster.name, host.rank): _ansible_host(roster, host) for host in roster.hosts}
     master = alias(roster.name, 0)
-    groups = {
+    groups: dict[str, object] = {
         "master": {"hosts": {name: {} for name in hosts if name == master}},
         "workers": {"hosts": {name: {} for name in hosts if name != master}},
     }

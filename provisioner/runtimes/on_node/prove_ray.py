@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -12,6 +13,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 def main(request: dict[str, Any]) -> dict[int, str]:
     deadline = time.monotonic() + request["timeout"]
+    while request["after"] and not has_said(*request["after"]):  # the launch has the deadline
+        time.sleep(0.03)
     ray.init(logging_level="ERROR", log_to_driver=False)
     ids, faults = members(request["nodes"], deadline)
     if faults:
@@ -35,6 +38,10 @@ def main(request: dict[str, Any]) -> dict[int, str]:
         rank: f"it did not get data from rank {sources[rank]}: {why}"
         for rank, why in failed(passed, size, deadline).items()
     }
+
+
+def has_said(log: str, words: str) -> bool:
+    return Path(log).exists() and words.encode() in Path(log).read_bytes()
 
 
 def members(nodes: list[dict[str, Any]], deadline: float) -> tuple[dict[int, str], dict[int, str]]:
