@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from provisioner.cli import terminal
@@ -51,6 +53,8 @@ class LiveView(Lines):
     def __init__(self) -> None:
         self._nodes: dict[str, tuple[str, float]] = {}
         self._live: Live | None = None
+        # rich's own refresh can come between its measuring and its drawing, and leave rows behind.
+        self._drawing = threading.RLock()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, ResourceChanged) and event.kind == "node":
@@ -59,9 +63,10 @@ class LiveView(Lines):
             self._print(event)
 
     def close(self) -> None:
-        if self._live:
-            self._live.stop()
-            self._live = None
+        with self._drawing:
+            if self._live:
+                self._live.stop()
+                self._live = None
 
     def _follow(self, event: ResourceChanged) -> None:
         if event.status in ("gone", "refused"):
@@ -73,8 +78,18 @@ class LiveView(Lines):
             from rich.live import Live
 
             console = Console(stderr=True, highlight=False)
-            self._live = Live(console=console, get_renderable=self._render, transient=True)
-            self._live.start()
+            self._live = live = Live(
+                console=console, get_renderable=self._render, transient=True, auto_refresh=False
+            )
+            live.start()
+            threading.Thread(target=self._keep_fresh, args=[live], daemon=True).start()
+
+    def _keep_fresh(self, live: Live) -> None:
+        while live is self._live:
+            with self._drawing, suppress(OSError):
+                if live.is_started:
+                    live.refresh()
+            time.sleep(0.25)
 
     def _print(self, event: Event) -> None:
         color = None
@@ -83,11 +98,12 @@ class LiveView(Lines):
         text = event.message
         if isinstance(event, Notice):
             text, color = f"Warning: {text}", "yellow"
-        if self._live:
-            text = terminal.plain(text)
-            self._live.console.print(text, style=color, markup=False, emoji=False, soft_wrap=True)
-        else:
-            terminal.tell(text, color=color)
+        text = terminal.fitted(terminal.plain(text))
+        with self._drawing:
+            if self._live:
+                self._live.console.out(text, style=color)
+            else:
+                terminal.tell(text, color=color)
 
     def _render(self) -> RenderableType:
         from rich.text import Text

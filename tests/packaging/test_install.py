@@ -5,11 +5,11 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SDKS = "import boto3, nebius, psycopg, google.cloud.compute_v1"
 
 pytestmark = [
     pytest.mark.system,
@@ -41,9 +41,15 @@ def test_the_wheel_carries_every_file_of_the_six_packages(wheel):
     assert not [name for name in names if name.startswith(("backends/", "tests/"))]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_the_demo_fleet_without_and_with_extras(source, wheel, tmp_path, home):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+@pytest.mark.parametrize(
+    ("source", "extras", "sdks"),
+    [
+        ("wheel", "[all]", "boto3, nebius, psycopg, google.cloud.compute_v1"),
+        ("git", "[aws]", "boto3"),
+    ],
+)
+def test_it_runs_the_demo_without_and_with_extras(source, extras, sdks, wheel, tmp_path, home):
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{quote(str(ROOT))}"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
     python, provision = tmp_path / "env/bin/python", tmp_path / "env/bin/provision"
     demo = shutil.copy(ROOT / "fleets" / "h100-cluster.yaml", tmp_path)
@@ -60,5 +66,5 @@ def test_it_runs_the_demo_fleet_without_and_with_extras(source, wheel, tmp_path,
     (home / "config.yaml").write_text("backends: {aws: {regions: [us-east-1]}}")
     assert "pip install '.[aws]'" in run(provision, "plan", demo, cwd=tmp_path, code=2)
     (home / "config.yaml").unlink()
-    install_and_run_the_demo("[all]")
-    run(python, "-c", SDKS, cwd=tmp_path)
+    install_and_run_the_demo(extras)
+    run(python, "-c", f"import {sdks}", cwd=tmp_path)
