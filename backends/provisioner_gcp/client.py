@@ -94,7 +94,11 @@ class Client:
         These stay JSON. They are read at every poll, and turning a thousand VMs into the SDK's
         messages takes most of a second.
         """
-        query = {"fields": f"items/*/{kind}{fields and f'({fields})'},unreachables,nextPageToken"}
+        items = f"{kind}({fields})" if fields else kind
+        query = {
+            "fields": f"items/*/{items},items/*/warning/code,unreachables,nextPageToken",
+            "returnPartialSuccess": "true",  # Or an outage in any zone would fail the whole read.
+        }
         query |= {"filter": where} if where else {}
         found: list[Json] = []
         unreachable: set[str] = set()
@@ -102,8 +106,10 @@ class Client:
             path = f"projects/{project}/aggregated/{kind}?{urlencode(query)}"
             page = persist(partial(self.raw, path), self.clock)
             unreachable.update(page.get("unreachables", ()))
-            for place in page.get("items", {}).values():
-                found += place.get(kind, ())
+            for place, answer in page.get("items", {}).items():
+                found += answer.get(kind, ())
+                if answer.get("warning", {}).get("code") == "UNREACHABLE":
+                    unreachable.add(place)
             if not page.get("nextPageToken"):
                 return found, unreachable
             query["pageToken"] = page["nextPageToken"]

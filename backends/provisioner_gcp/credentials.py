@@ -75,6 +75,7 @@ def is_loopback(config: GcpConfig) -> bool:
 
 def _from_file(file: Path) -> tuple[Credentials, str]:
     from google.auth import load_credentials_from_dict
+    from google.auth.credentials import with_scopes_if_required
     from google.auth.exceptions import GoogleAuthError
     from google.oauth2 import credentials, service_account
 
@@ -90,7 +91,9 @@ def _from_file(file: Path) -> tuple[Credentials, str]:
     except (GoogleAuthError, KeyError, ValueError, TypeError):
         # The library's own message may quote the key.
         raise _denied(f"{file} is missing, or is not a GCP credentials file. {LOG_IN}") from None
-    return found, str(file)
+    # The SDK scopes only the credentials that it finds itself. Without a scope, federation gets no
+    # token, and a key signs one that no API but Compute Engine takes.
+    return with_scopes_if_required(found, [CLOUD_PLATFORM]), str(file)  # type: ignore[no-untyped-call]
 
 
 def _usual_file() -> Path | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from provisioner import BackendData, Offer
+from provisioner import BackendData, BackendError, Offer
 from provisioner_gcp.names import NAME, PROJECT, leaf
 
 if TYPE_CHECKING:
@@ -47,7 +47,9 @@ def find(client: Client, project: str, path: str) -> list[Reservation]:
     if not (match := _PATH.fullmatch(path)):
         return []
     named = f'name="{match["name"]}"'
-    found, _ = client.aggregated(match["project"] or project, "reservations", where=named)
+    found, dark = client.aggregated(match["project"] or project, "reservations", where=named)
+    if dark and not found:
+        raise BackendError(f"it may be in {', '.join(sorted(dark))}, which did not answer")
     ready = (each for each in found if each.get("status") == "READY")
     return [_describe(each) for each in ready if "specificReservation" in each]
 

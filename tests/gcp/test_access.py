@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from provisioner import DeniedError, Requirements, Selector, TransientError
 from provisioner_gcp import GcpCompute, GcpConfig, credentials, doctor
+from tests.emulators.gcp.emulator import CLOUD_PLATFORM
 from tests.support.world import cluster
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "gcp.md").read_text()
@@ -102,6 +103,21 @@ def test_a_service_account_key_logs_in_and_names_the_project(gcp, home, monkeypa
     assert GcpCompute.is_present()
     assert gcp.apply(cluster(1, gpu="L4:1")).status == "ready"
     assert "key.json, for the project fleet-project" in findings(gcp)["credentials"].detail
+    assert findings(gcp)["permissions"].status == "ok"
+
+
+@pytest.mark.filterwarnings("ignore:The load_credentials_from_dict method")
+def test_federated_credentials_ask_for_a_scope(gcp, home):
+    info = {
+        "type": "external_account",
+        "audience": "a-pool",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": f"{gcp.emulator.url}/token",
+        "credential_source": {"file": str(home / "token")},
+    }
+    (home / "key.json").write_text(json.dumps(info))
+    found, _ = credentials.load(GcpConfig(credentials_file=home / "key.json"))
+    assert found.scopes == [CLOUD_PLATFORM]
 
 
 @pytest.mark.parametrize(

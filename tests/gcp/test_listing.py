@@ -69,7 +69,9 @@ def test_a_listing_alone_recovers_what_the_store_knows(gcp):
     assert stages["network"] < min(stages["subnet"], stages["firewall"])
 
 
-def test_a_zone_that_does_not_answer_proves_nothing_and_hides_no_other_region(gcp):
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_zone_that_does_not_answer_proves_nothing_and_hides_no_other_region(gcp, listed):
+    gcp.emulator.reads.lists_unreachables = listed
     gcp.configure(regions=["us-central1", "us-east4"])
     gcp.apply(cluster(1, gpu="L4:1"))
     gcp.emulator.reads.unreachable_zones.add("us-central1-a")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from provisioner import NotPlacedError, ProvisionerError, Requirements, Selector
+from provisioner import BackendError, NotPlacedError, ProvisionerError, Requirements, Selector
 from tests.support.world import cluster
 
 ZONE, H100 = "us-central1-b", "a3-highgpu-8g"
@@ -101,3 +101,10 @@ def test_a_reservation_that_is_not_there_buys_nothing_on_demand(gcp, name):
     with pytest.raises(ProvisionerError, match="reservation"):
         gcp.apply(cluster(2, reservation=name))
     assert gcp.cloud.records == {}
+
+
+def test_a_reservation_in_a_zone_that_does_not_answer_is_not_called_missing(gcp):
+    gcp.emulator.add_reservation("held", "us-central1-a", "g2-standard-4", 1)
+    gcp.emulator.reads.unreachable_zones.add("us-central1-a")
+    with pytest.raises(BackendError, match="us-central1-a, which did not answer"):
+        gcp.apply(cluster(1, gpu="L4:1", reservation="held"))

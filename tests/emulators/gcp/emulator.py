@@ -18,6 +18,7 @@ _URL = re.compile(
     r"/compute/v1/projects/(?P<project>[^/]+)(?:/(?P<place>global|aggregated|\w+/[^/]+)"
     r"(?:/(?P<collection>\w+)(?:/(?P<name>(?:family/)?[^/]+)(?:/(?P<verb>\w+))?)?)?)?"
 )
+CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
 _OWNER, _STRANGER = "ya29.owner", "ya29.stranger"
 _PERMISSION_VERBS = {
     "insert": "create",
@@ -154,7 +155,7 @@ class GcpEmulator(HttpEmulator):
         return Response(body=json.dumps(answer))
 
     def _answer(self, request):
-        is_owner = self._authenticate(request.headers.get("Authorization", ""))
+        is_owner = self._authenticate(request)
         body = json.loads(request.body or "{}")
         if request.path == f"/v1/projects/{self.project}:testIamPermissions":
             with self.cloud.call("projects.testIamPermissions"):
@@ -187,11 +188,16 @@ class GcpEmulator(HttpEmulator):
         answer = self.account.repeat_of(call) or self._handlers[call.action](call)
         return self.account.describe(answer) if isinstance(answer, Operation) else answer
 
-    def _authenticate(self, header):
-        token = header.removeprefix("Bearer ")
+    def _authenticate(self, request):
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if token.count(".") == 2:  # A token that a service account signed itself.
             claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-            token = _OWNER if claims["sub"] == self.robot else token
+            # One with an audience in place of a scope is good for that API alone.
+            is_for_compute = claims.get("aud") == "https://compute.googleapis.com/"
+            fits = claims.get("scope") == CLOUD_PLATFORM or (
+                is_for_compute and request.path.startswith("/compute/")
+            )
+            token = _OWNER if fits and claims["sub"] == self.robot else token
         if token not in ("", _OWNER, _STRANGER):
             raise Refusal(401, "authError", "Request had invalid authentication credentials.")
         return token != _STRANGER

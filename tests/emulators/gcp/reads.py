@@ -1,7 +1,7 @@
 """Gets and lists."""
 
 from tests.emulators.gcp import facts
-from tests.emulators.gcp.wire import not_found, parse_filter, require
+from tests.emulators.gcp.wire import Refusal, not_found, parse_filter, require
 
 KINDS = {
     "instances": "instance",
@@ -18,6 +18,8 @@ class Reads:
     def __init__(self, account, vms):
         self.account, self.cloud, self.vms = account, account.cloud, vms
         self.unreachable_zones = set()
+        self.lists_unreachables = True
+        """Whether they are named in `unreachables`, or only by a warning in their own entry."""
         self.family_quotas = True
         """Whether `regions.get` reports them, which is unconfirmed."""
         self._cursors = {}
@@ -61,13 +63,17 @@ class Reads:
     def _page(self, call, rows):
         if call.place != "aggregated":
             return {"items": [item for _, item in rows]} if rows else {}
-        dark = [f"zones/{zone}" for zone in sorted(self.unreachable_zones)]
+        zonal = call.collection not in ("resourcePolicies", "subnetworks")
+        dark = [f"zones/{zone}" for zone in sorted(self.unreachable_zones) if zonal]
+        if dark and call.query.get("returnPartialSuccess") != "true":
+            raise Refusal(503, "backendError", f"{dark[0]} cannot be reached")
         places = {}
         for place, item in rows:
             if place not in dark:
                 places.setdefault(place, {call.collection: []})[call.collection].append(item)
-        zonal = call.collection not in ("resourcePolicies", "subnetworks")
-        return {"items": places} | ({"unreachables": dark} if dark and zonal else {})
+        if self.lists_unreachables:
+            return {"items": places} | ({"unreachables": dark} if dark else {})
+        return {"items": places | {place: {"warning": {"code": "UNREACHABLE"}} for place in dark}}
 
     def _rows(self, call):
         """Each item, after its place."""
