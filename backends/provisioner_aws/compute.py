@@ -24,9 +24,10 @@ from provisioner_aws.account import BACKEND, DEFAULT_REGION, SETTLE_TIME, Accoun
 from provisioner_aws.config import REGION, AwsConfig
 from provisioner_aws.data import AddressData, OfferData
 from provisioner_aws.images import find_image
-from provisioner_aws.instances import launch, terminate
+from provisioner_aws.instances import launch
 from provisioner_aws.inventory import take_inventory
 from provisioner_aws.offers import Shop
+from provisioner_aws.termination import terminate
 from provisioner_aws.topology import read_topology
 
 _CREDENTIAL_VARIABLES = (

@@ -33,7 +33,13 @@ _KINDS: dict[type[BackendError], tuple[str, ...]] = {
         "SpotMaxPriceTooLow",
         "Unsupported",
     ),
-    QuotaError: (*VCPU_CODES, "VolumeLimitExceeded", "SecurityGroupLimitExceeded"),
+    QuotaError: (
+        *VCPU_CODES,
+        "NetworkInterfaceLimitExceeded",
+        "RulesPerSecurityGroupLimitExceeded",
+        "SecurityGroupLimitExceeded",
+        "VolumeLimitExceeded",
+    ),
     ThrottledError: (
         "RequestLimitExceeded",
         "Throttling",

@@ -1,6 +1,5 @@
-"""Launching, listing and terminating instances."""
+"""Launching and listing instances."""
 
-import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -15,11 +14,10 @@ from provisioner import (
     QuotaError,
     Scope,
     Selector,
-    ThrottledError,
     TransientError,
 )
 from provisioner_aws import errors, quotas, request, tags
-from provisioner_aws.account import Json, Region, chunks, filters
+from provisioner_aws.account import Json, Region, filters
 from provisioner_aws.data import InstanceData, Made
 
 _Status = Literal["starting", "running", "stopped", "terminating", "terminated"]
@@ -35,7 +33,6 @@ _ASKED_FOR = ("Client.UserInitiatedShutdown", "Client.InstanceInitiatedShutdown"
 _PAGE = 250  # A node with 32 cards takes some 25 kB of a reply.
 _MANY = 100
 _BOOT_WINDOW = 900  # far less than the hour for which a terminated instance stays listed
-_IDS_PER_TERMINATE = 1000
 
 
 def launch(
@@ -147,35 +144,3 @@ def _failure(row: Json) -> Failure | None:
     if code.startswith("Server.SpotInstance"):
         return Failure(kind="capacity", message=f"{code}: {message}")
     return Failure.of(errors.translate("ec2:RunInstances", code.rpartition(".")[2], message))
-
-
-def terminate(region: Region, instances: Sequence[Instance]) -> None:
-    by_id = {node.id: node for node in instances if node.id}
-    unknown = [
-        by_id[instance_id]
-        for ids in chunks(list(by_id), _IDS_PER_TERMINATE)
-        for instance_id in _terminate_known(region, ids)
-    ]
-    for node in unknown:
-        if region.is_recent(Made.of(node).made_at):
-            raise ThrottledError(f"EC2 does not know of {node.id} yet")
-
-
-def _terminate_known(region: Region, ids: Sequence[str]) -> list[str]:
-    """Return the ids that EC2 does not know, any one of which fails a whole call."""
-    if not ids:
-        return []
-    try:
-        region.call("ec2:TerminateInstances", InstanceIds=list(ids))
-    except BackendError as error:
-        if error.code != "InvalidInstanceID.NotFound":
-            raise
-        named = set(re.findall(r"i-\w+", str(error))).intersection(ids)
-    else:
-        return []
-    if len(ids) == 1:
-        return list(ids)
-    if named:
-        return [*named, *_terminate_known(region, [id_ for id_ in ids if id_ not in named])]
-    half = len(ids) // 2
-    return _terminate_known(region, ids[:half]) + _terminate_known(region, ids[half:])

@@ -44,6 +44,7 @@ class Sdk:
         """One request, never retried. `action` is its name in IAM, such as ec2:RunInstances."""
         service, operation = action.split(":")
         with _translated(action):
+            self._load_credentials()
             method = getattr(self._client(service, region), xform_name(operation))
             reply: dict[str, Any] = method(**params)
             return reply
@@ -52,6 +53,22 @@ class Sdk:
         with self._lock:
             for client in self._clients.values():
                 client.close()
+
+    def _load_credentials(self) -> None:
+        """Apart from the request, since botocore lets its providers' own errors through."""
+        try:
+            with self._lock:
+                credentials = self._session.get_credentials()
+            if credentials:
+                credentials.get_frozen_credentials()
+        except (OSError, RuntimeError, ValueError) as error:
+            if isinstance(error, exceptions.BotoCoreError):  # as its timeouts are
+                raise
+            # The message may quote what a `credential_process` printed.
+            reason = f"are unreadable or have expired ({type(error).__name__})"
+            raise DeniedError(
+                f"The AWS credentials {reason}. {FIX_CREDENTIALS}", reach="backend"
+            ) from None
 
     def _client(self, service: str, region: str) -> Any:
         with self._lock:  # Clients are thread-safe, and sessions are not.

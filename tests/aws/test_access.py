@@ -92,6 +92,15 @@ def test_a_profile_is_read_and_a_missing_one_is_named(connect, aws, home, monkey
     assert "(missing) could not be found" in problem
 
 
+@pytest.mark.parametrize("command", ["echo s3cret", "/nowhere/login"])
+def test_a_broken_credential_process_is_a_denial(connect, home, monkeypatch, command):
+    (home / "aws").write_text(f"[profile tool]\ncredential_process = {command}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(home / "aws"))
+    with pytest.raises(DeniedError, match="aws configure") as refusal:
+        connect(profile="tool").get_offers(spec().requirements())
+    assert "s3cret" not in str(refusal.value)
+
+
 class EmptyMetadataService(HttpEmulator):
     asked = False
 

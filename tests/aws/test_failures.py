@@ -32,6 +32,7 @@ def new_fleet(compute):
         ("InsufficientInstanceCapacity", 500, NoCapacityError),
         ("Unsupported", 400, NoCapacityError),
         ("MaxSpotInstanceCountExceeded", 400, QuotaError),
+        ("NetworkInterfaceLimitExceeded", 400, QuotaError),
         ("AddressLimitExceeded", 400, AddressQuotaError),
         ("RequestLimitExceeded", 503, ThrottledError),
         ("Unavailable", 503, TransientError),
@@ -153,6 +154,23 @@ def test_1050_nodes_are_terminated_though_a_call_takes_1000_ids_and_no_bad_one(c
 
     cloud.clock.sleep(cloud.delete_time)
     assert not cloud.ledger("instance")
+
+
+def test_a_protected_node_is_reported_and_keeps_no_other_billing(p, aws, cloud):
+    protected = p.apply(spec(3)).nodes[1].id
+    aws.protected.add(protected)
+    with pytest.raises(CleanupError, match="disableApiTermination"):
+        p.down("train")
+    cloud.clock.sleep(cloud.delete_time)
+    assert [record.id for record in cloud.ledger("instance")] == [protected]
+
+
+def test_a_node_that_is_long_gone_does_not_get_the_others_termination_denied(p, aws, cloud):
+    aws.terminates_only_tagged = True
+    cloud.delete(p.apply(spec()).nodes[1].id)
+    cloud.clock.sleep(2 * 3600)
+    p.down("train")
+    assert cloud.ledger() == []
 
 
 def test_a_node_that_ec2_does_not_know_yet_is_not_taken_for_terminated(new_fleet, compute, cloud):

@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from provisioner import DeniedError
 from tests.emulators.aws import market
 from tests.emulators.aws.calls import action, new_id, tag_set
 from tests.emulators.aws.wire import Xml, prewritten, require
@@ -188,7 +189,12 @@ def terminate_instances(call):
     ids = call.params["InstanceIds"]
     require(len(ids) <= 1000, "InvalidParameterValue", "At most 1000 instances at once")
     known = {record.id: record for record, _ in _listed(call)}
+    if call.aws.terminates_only_tagged and not known.keys() >= set(ids):
+        raise DeniedError("You are not authorized to perform: ec2:TerminateInstances")
     _require_known(ids, known)
+    for id_ in ids:
+        message = f"The instance '{id_}' may not be terminated. Modify 'disableApiTermination'."
+        require(id_ not in call.aws.protected, "OperationNotPermitted", message)
     for id_ in ids:
         call.cloud.delete(id_)
     rows = [

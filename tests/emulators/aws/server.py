@@ -53,6 +53,10 @@ class AwsEmulator(HttpEmulator):
         self.allowed = None
         """The only IAM actions that are permitted, or None for all."""
         self.denied = set()
+        self.terminates_only_tagged = False
+        """A policy's condition on tags, which an instance that is long gone cannot meet."""
+        self.protected = set()
+        """The ids of the instances with termination protection."""
         self.permissions_used = set()
         self.disabled_regions = set()
         self.prices = dict(market.PRICES)
