@@ -117,7 +117,7 @@ class Api:
         sdk, identity = self.connect()
         if not isinstance(error, TimeoutError):
             try:  # A request hides why a profile's token file is unusable, and this does not.
-                _off_the_loop(lambda: sdk.get_token_sync(_TIMEOUT))
+                credentials.check_token(_off_the_loop(lambda: sdk.get_token_sync(_TIMEOUT)).token)
             except (RequestError, TimeoutError):
                 pass
             except Exception as cause:

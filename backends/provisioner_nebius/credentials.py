@@ -1,7 +1,7 @@
 """Which identity to act as, and what to tell the user when it does not work."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _FIX_PROFILE = f"Repair it with `nebius profile create`, or use a token: {_NEW_T
 class Credentials:
     source: str
     fix: str
-    sdk_arguments: dict[str, Any]
+    sdk_arguments: dict[str, Any] = field(repr=False)
 
     def rejected(self, reason: str) -> DeniedError:
         message = f"Nebius rejected {self.source}: {reason}. {self.fix}"
@@ -73,6 +73,12 @@ def find(config: NebiusConfig) -> Credentials:
     )
 
 
+def check_token(token: str) -> None:
+    """gRPC would refuse to send it, with a complaint that reads like an outage."""
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("a token is printable ASCII")
+
+
 def _has_token() -> bool:
     return bool(os.environ.get(_TOKEN, "").strip())
 
@@ -84,8 +90,10 @@ def _key_file(path: Path) -> Credentials:
 def _token() -> Credentials:
     token = os.environ[_TOKEN].strip()
     credentials = Credentials(f"the token in {_TOKEN}", _FIX_TOKEN, {"credentials": token})
-    if not (token.isascii() and token.isprintable()):
-        raise credentials.unreadable(ValueError())  # gRPC would quote it in its complaint.
+    try:
+        check_token(token)
+    except ValueError as error:
+        raise credentials.unreadable(error) from None
     try:  # The CLI's profile, if there is one, still tells the project and the API's domain.
         credentials.sdk_arguments.update(_profile(None).sdk_arguments)
     except DeniedError:

@@ -25,10 +25,6 @@ def check(config: InstanceConfig) -> None:
             f"{length:,}. Shorten `setup`, or have it download a script.",
             reach="backend",
         )
-    if config.ssh_cidrs and not network.ipv4_ranges(config.ssh_cidrs):
-        raise InvalidError(
-            "Nebius has no IPv6, so `ssh_cidrs` needs an IPv4 range.", reach="backend"
-        )
 
 
 def instance_spec(offer: Offer, config: InstanceConfig, cluster_id: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The subnet that a fleet joins, and the security group that leaves only SSH open."""
 
 import hashlib
-import ipaddress
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -58,12 +57,6 @@ def egress_advice(api: Api, subnet: Message) -> str | None:
     )
 
 
-def ipv4_ranges(cidrs: Sequence[str]) -> list[str]:
-    """Nebius has no IPv6, so there is nothing to open to the others."""
-    networks = (ipaddress.ip_network(cidr, strict=False) for cidr in cidrs)
-    return sorted({str(network) for network in networks if network.version == 4})
-
-
 def name_firewall(scope: Scope, config: InstanceConfig, network_id: str) -> list[SideResource]:
     def resource(kind: str, suffix: str, wanted: _Wanted) -> SideResource:
         return SideResource(
@@ -80,7 +73,7 @@ def name_firewall(scope: Scope, config: InstanceConfig, network_id: str) -> list
         resource(_SECURITY_RULE, "-peers", _Wanted(allows="peers")),
         resource(_SECURITY_RULE, "-out", _Wanted(allows="out")),
     ]
-    ranges = ipv4_ranges(config.ssh_cidrs)
+    ranges = sorted(set(config.ssh_cidrs))
     for start in range(0, len(ranges), _RANGES_PER_RULE):
         chunk = tuple(ranges[start : start + _RANGES_PER_RULE])
         # A rule cannot be changed, so other ranges need another name.

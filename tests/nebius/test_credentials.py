@@ -129,6 +129,16 @@ def test_a_bad_token_is_explained_and_not_shown(connect, monkeypatch, token):
     assert "s3cret" not in str(error.value)
 
 
+@pytest.mark.parametrize("token", ["s3cret\u00e9", "s3cret\x01", "s3cret\ns3cret"])
+def test_a_garbled_token_file_is_a_denial_that_does_not_show_it(
+    connect, no_token, caplog, capfd, token
+):
+    write_profiles(me={"token-file": str(write("token", token)), "parent-id": PROJECT})
+    with pytest.raises(DeniedError, match="Cannot use the current profile") as error:
+        suitable(connect())
+    assert "s3cret" not in str(error.value) + caplog.text + capfd.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [

@@ -41,7 +41,7 @@ def test_a_node_joins_the_cluster_the_default_subnet_and_the_security_group(back
 
 def test_from_outside_only_ssh_is_open_and_only_to_the_given_ranges(backend, cloud):
     ranges = [f"10.{n}.0.0/16" for n in range(9)]
-    fleet = Fleet(backend, ssh_cidrs=(*ranges, "2001:db8::/32"))
+    fleet = Fleet(backend, ssh_cidrs=tuple(ranges))
     rules = [request.spec for request in requests(cloud, "security_rule")]
     inbound = [rule.ingress for rule in rules if rule.HasField("ingress")]
     outside = [rule for rule in inbound if rule.source_security_group_id != fleet.sides[0].id]
@@ -54,7 +54,6 @@ def test_from_outside_only_ssh_is_open_and_only_to_the_given_ranges(backend, clo
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ({"ssh_cidrs": ("::/0",)}, "needs an IPv4 range"),
         ({"user_data": "x" * 32769}, "Shorten `setup`"),
         ({"image": "ubuntu22.04-cuda12"}, "it has ubuntu24.04-cuda12"),
         ({"image": "computeimage-nope"}, "no image computeimage-nope"),
