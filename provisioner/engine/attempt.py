@@ -146,8 +146,10 @@ class Attempt:
 
     def _stand_in_for_master(self) -> None:
         """If the master of a batch did not come up, a node that did takes its slot and address."""
+        if 0 not in self._launch.ranks:
+            return
         master, heir = self._nodes()[0], self._nodes("running")[0]
-        if 0 in self._launch.ranks and _order(master).slot == 0 and heir.key != master.key:
+        if _order(master).slot == 0 and heir.key != master.key:
             self._job.ledger.write([_in_place_of(master, heir), _in_place_of(heir, master)])
 
     def _finish(self, nodes: list[NodeEntry]) -> list[NodeEntry]:

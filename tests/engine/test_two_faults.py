@@ -206,3 +206,11 @@ def test_a_fleet_that_lost_all_and_is_no_longer_a_cluster_keeps_no_group(world):
         world.cloud.preempt(node.id)
     assert world.apply(cluster(2, placement="any")).placement_group is None
     assert world.ids("group") == set()
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_growth_that_gets_no_spot_node_at_all_goes_on_demand(make_world, batch):
+    world = make_world(batch=batch, quotas={"spot-gpus": 8})
+    world.apply(cluster(1, spot_policy="auto"))
+    fleet = world.scale("train", 3)
+    assert [node.spot for node in fleet.nodes] == [True, False, False]
