@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from provisioner.errors import NodeError
-from provisioner.fabric.floors import floor_for
-from provisioner.fabric.gpu_checks import gpu_ranks
+from provisioner.fabric.floors import floor_for, is_slow
+from provisioner.fabric.gpu_checks import gpu_ranks, without_driver
 from provisioner.fabric.nccl_checks import Expectation, judge, users_floor
 from provisioner.fabric.nccl_log import Run, parse_nccl_log
 from provisioner.fabric.pairs import Pair, first_pairs, in_rounds, suspects_of, with_retests
@@ -41,6 +41,9 @@ done
 exit 1
 """
 _PROGRAM = "PROVISIONER_NCCL_TEST"  # its path can differ between nodes
+# These outrank the user's settings, which could keep the transport out of the output.
+_SHOW_CHANNELS = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", "NCCL_DEBUG_FILE": ""}
+_AS_GOOD_AS_PEERS = 0.9
 
 
 def check_collectives(session: Session, measurements: Sequence[Measurement]) -> Layer:
@@ -49,7 +52,7 @@ def check_collectives(session: Session, measurements: Sequence[Measurement]) -> 
     if not ranks:
         return _only("skipped", "these are CPU hosts")
     if blind := [rank for rank in ranks if not fabric.nodes[rank].gpus]:
-        return _only("undecided", f"no GPU is usable on {named(blind)}: install NVIDIA's driver")
+        return _only("undecided", without_driver(fabric, blind))
     if sum(len(fabric.nodes[rank].gpus) for rank in ranks) == 1:
         return _only("skipped", "there is one GPU")
     programs = _find_programs(session, ranks)
@@ -99,7 +102,8 @@ class _Tester:
             )
         floor = self._floor(fabric, runs[0])
         sockets = fabric.interconnect == "ethernet"
-        checks = judge(runs[0], Expectation(gpus, _hosts(fabric), sockets, floor))
+        expected = Expectation(gpus, _hosts(fabric), sockets, floor, names_network=len(ranks) > 1)
+        checks = judge(runs[0], expected)
         if runs[0].complete and not result.ok:
             checks += (Check("exit", "fail", result.problem),)
         return Layer(_LAYER, checks, runs=runs, floor=floor)
@@ -108,14 +112,14 @@ class _Tester:
         """Each node alone, and then pairs of those that are fine alone."""
         self.session.report("Running nccl-tests on each node alone")
         several = [rank for rank in ranks if len(self.session.fabric.nodes[rank].gpus) > 1]
-        alone = side_by_side(lambda rank: _faults(self.run([rank])), several)
-        bad = {rank: fault for rank, fault in zip(several, alone, strict=True) if fault}
+        alone = side_by_side(lambda rank: self.run([rank]), several)
+        bad = _bad_alone(dict(zip(several, alone, strict=True)))
         suspects = [Suspect((rank,), f"it fails alone: {fault}") for rank, fault in bad.items()]
         if len(rest := [rank for rank in ranks if rank not in bad]) > 1:
             suspects += self._search_pairs(rest)
         if suspects:
             return Check.of("search", suspects, otherwise="")
-        return Check("search", "undecided", "every node and pair that was tried passes by itself")
+        return Check("search", "undecided", "no node or pair that was tried fails by itself")
 
     def _search_pairs(self, ranks: Sequence[int]) -> list[Suspect]:
         faults: dict[Pair, str] = {}
@@ -123,8 +127,11 @@ class _Tester:
         def test(pairs: list[Pair]) -> dict[Pair, bool]:
             self.session.report(f"Running nccl-tests on {counted(len(pairs), 'pair')}")
             for batch in in_rounds(pairs, lambda pair: pair):
-                faults.update(zip(batch, map(_faults, side_by_side(self.run, batch)), strict=True))
-            return {pair: not faults[pair] for pair in pairs}
+                for pair, layer in zip(batch, side_by_side(self.run, batch), strict=True):
+                    # An undecided run must not clear its nodes: they would go on to convict others.
+                    if layer.failed or all(check.status != "undecided" for check in layer.checks):
+                        faults[pair] = _faults(layer)
+            return {pair: not faults[pair] for pair in pairs if pair in faults}
 
         fabric = self.session.fabric.subset(ranks)
         if fabric.topology == "switched":
@@ -142,12 +149,12 @@ class _Tester:
                 slots=len(fabric.nodes[rank].gpus),
                 env=settings[rank]
                 | remote.roster.env
-                | {"NCCL_DEBUG": "INFO", _PROGRAM: self.programs[rank]},
+                | _SHOW_CHANNELS
+                | {_PROGRAM: self.programs[rank]},
             )
             for rank in (fabric.ring_order() if fabric.topology == "ring" else fabric.nodes)
         ]
-        sweep = f"-b 1K -e {_largest_message_mb(fabric)}M -f 2 -g 1 -c 1"
-        argv = ["sh", "-c", f'exec "${_PROGRAM}" {sweep}']
+        argv = ["sh", "-c", f'exec "${_PROGRAM}" {_sweep(fabric)}']
         return mpirun(remote, nodes, argv, timeout=_TIMEOUT, cancel=self.session.cancel)
 
     def _floor(self, fabric: Fabric, run: Run) -> Floor | None:
@@ -160,6 +167,31 @@ class _Tester:
 
 def _faults(layer: Layer) -> str:
     return "; ".join(check.detail for check in layer.checks if check.status == "fail")
+
+
+def _bad_alone(layers: Mapping[int, Layer]) -> dict[int, str]:
+    """The published floors are tight, so missing one by a hair does not make a node the cause."""
+    best = max((_busbw(layer) for layer in layers.values() if not layer.failed), default=0)
+
+    def keeps_up(layer: Layer) -> bool:
+        failed = [check.name for check in layer.checks if check.status == "fail"]
+        return failed == ["bus bandwidth"] and _busbw(layer) >= _AS_GOOD_AS_PEERS * best > 0
+
+    return {
+        r: _faults(layer) for r, layer in layers.items() if layer.failed and not keeps_up(layer)
+    }
+
+
+def _busbw(layer: Layer) -> float:
+    return min((min(run.largest.busbw) for run in layer.runs if run.largest), default=0)
+
+
+def _sweep(fabric: Fabric) -> str:
+    """The full sweep moves over a terabyte, which a healthy slow network cannot do in time."""
+    largest = _largest_message_mb(fabric)
+    if is_slow(fabric):
+        return f"-b 1K -e {min(largest, 1024)}M -f 2 -g 1 -c 1 -n 3 -w 1"
+    return f"-b 1K -e {largest}M -f 2 -g 1 -c 1"
 
 
 def _hosts(fabric: Fabric) -> int:

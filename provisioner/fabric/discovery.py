@@ -8,9 +8,9 @@ from importlib.resources import files
 from provisioner.errors import NodeError
 from provisioner.fabric.facts import NodeFacts, parse_facts
 from provisioner.fabric.topology import Fabric
-from provisioner.remote import Command, Remote
+from provisioner.remote import Command, Remote, Result, require_ok
 
-_TIMEOUT = 90  # the script itself gives a hung nvidia-smi 30 s
+_TIMEOUT = 90  # the script itself gives each of two calls of nvidia-smi 30 s
 
 
 def discover(remote: Remote) -> Fabric:
@@ -23,26 +23,27 @@ def discover(remote: Remote) -> Fabric:
 
 def survey(remote: Remote) -> Fabric:
     """The fabric as it is, joined up or not. Raises `NodeError` if a node cannot be read."""
-    nodes, problems = read_nodes(remote)
-    if problems:
-        details = "".join(f"\n  rank {rank}: {problem}" for rank, problem in problems.items())
-        raise NodeError(f"Could not read the hardware of every node.{details}")
+    nodes, failures = read_nodes(remote)
+    require_ok(failures, "read the hardware of every node")
     return Fabric(remote.roster.hosts, nodes)
 
 
 def read_nodes(
     remote: Remote, cancel: threading.Event | None = None
-) -> tuple[dict[int, NodeFacts], dict[int, str]]:
-    """The facts of the nodes that gave them, and what is wrong with each of the others."""
+) -> tuple[dict[int, NodeFacts], dict[int, Result]]:
+    """The facts of the nodes that gave them, and the failure of each of the others."""
     if not remote.roster.hosts:
         raise NodeError(f"{remote.roster.name} has no running nodes.")
     script = files("provisioner.fabric").joinpath("facts.sh").read_text()
-    nodes, problems = {}, {}
-    for rank, result in remote.run(Command.shell(script, timeout=_TIMEOUT), cancel=cancel).items():
+    command = Command.shell(script, timeout=_TIMEOUT)
+    results = remote.run(command, cancel=cancel)
+    # A busy sshd drops logins at random. A silent host is remembered, and costs no second wait.
+    if dropped := [rank for rank, result in results.items() if result.outcome == "unreachable"]:
+        results |= remote.run(dict.fromkeys(dropped, command), cancel=cancel)
+    nodes, failures = {}, {rank: result for rank, result in results.items() if not result.ok}
+    for rank in results.keys() - failures.keys():
         try:
-            if not result.ok:
-                raise NodeError(result.problem)
-            nodes[rank] = parse_facts(result.stdout)
+            nodes[rank] = parse_facts(results[rank].stdout)
         except NodeError as error:
-            problems[rank] = str(error)
-    return nodes, problems
+            failures[rank] = Result(rank, "exited", 1, reason=str(error))
+    return nodes, dict(sorted(failures.items()))

@@ -17,6 +17,9 @@ RdmaKind = Literal["infiniband", "roce", "efa"]
 
 _RDMA_FILE = re.compile(r"/sys/class/infiniband/([^/]+)/(?:ports/(\d{1,4})/)?([\w/]+):(.*)")
 _SPEED_FILE = re.compile(r"^/sys/class/net/(.+)/speed:(\d{1,9})$", re.MULTILINE)
+# Lines of vendor, device and class. An MI200 has the same class as some CPUs' own graphics.
+_NVIDIA_GPU = re.compile(r"^0x10de \S+ 0x03", re.MULTILINE)
+_AMD_INSTINCT = re.compile(r"^0x1002 (?:0x740|\S+ 0x12)", re.MULTILINE)
 # Software devices report a speed that means nothing: a veth always claims 10 Gb/s.
 _RATED_KINDS = ("", "bond", "team", "vlan")
 
@@ -86,8 +89,10 @@ class NodeFacts:
     gpus: tuple[Gpu, ...]
     gpu_error: str | None
     """What nvidia-smi said, if it failed."""
-    has_gpu_hardware: bool
-    """Seen on the PCI bus, so true even without a driver."""
+    gpus_in_use: bool
+    gpus_on_bus: int
+    """NVIDIA's, as the PCI bus lists them, even without a driver."""
+    has_amd_gpus: bool
     tools: frozenset[str]
     login_address: str | None
     """Where our SSH connection arrived."""
@@ -114,7 +119,9 @@ def parse_facts(output: str) -> NodeFacts:
         rdma_ports=tuple(_rdma_ports(text["rdma"])),
         gpus=tuple(_gpu(line) for line in text["gpus"].splitlines() if "," in line),
         gpu_error=(text["gpu_error"] or "no answer") if "gpu_error" in sections else None,
-        has_gpu_hardware=any(code.startswith("0x03") for code in text["pci"].split()),
+        gpus_in_use=any(line.strip().isdigit() for line in text["gpu_processes"].splitlines()),
+        gpus_on_bus=len(_NVIDIA_GPU.findall(text["pci"])),
+        has_amd_gpus=bool(_AMD_INSTINCT.search(text["pci"])),
         tools=frozenset(text["tools"].split()),
         login_address=connection[2] if len(connection) == 4 else None,
         library_path=node["library_path"],

@@ -15,9 +15,11 @@ echo "ssh_connection=$SSH_CONNECTION"
 echo "library_path=$LD_LIBRARY_PATH"
 
 section tools
-for tool in nvidia-smi dcgmi ping iperf3 ib_write_bw ib_send_bw; do
+for tool in nvidia-smi dcgmi iperf3 ib_write_bw ib_send_bw; do
     command -v "$tool" >/dev/null && echo "$tool"
 done
+# BusyBox's ping cannot forbid fragments, and some sites deny ping its socket.
+ping -n -q -c 1 -w 1 -M do 127.0.0.1 >/dev/null 2>&1 && echo ping
 
 section addresses
 ip -j -d addr
@@ -40,13 +42,19 @@ for device in /sys/class/infiniband/*; do
 done
 
 section pci
-for vendor in $(grep -sl 0x10de /sys/bus/pci/devices/*/vendor); do
-    cat "${vendor%vendor}class"
+for vendor in $(grep -slE '0x10de|0x1002' /sys/bus/pci/devices/*/vendor); do
+    echo $(cat "$vendor" "${vendor%vendor}device" "${vendor%vendor}class")
 done
 
 if command -v nvidia-smi >/dev/null; then
     if gpus=$(bounded nvidia-smi --query-gpu=name,memory.total --format=csv,noheader,nounits 2>&1)
-    then section gpus; else section gpu_error; fi
+    then
+        section gpu_processes
+        bounded nvidia-smi --query-compute-apps=pid --format=csv,noheader 2>/dev/null
+        section gpus
+    else
+        section gpu_error
+    fi
     echo "$gpus"
 fi
 

@@ -13,15 +13,16 @@ from provisioner.fabric.references import Floor, Wiring, published_floors
 from provisioner.fabric.topology import Fabric
 from provisioner.fabric.verification import Measurement, gbps
 
-_UNCONFINED_BY_PCIE = re.compile(r"SXM|HBM3|\b(?:G?H200|G?B[23]00|GB10)\b(?! NVL)")
+_UNCONFINED_BY_PCIE = re.compile(r"SXM|HBM3|\b(?:G?H200|G?B[23]00)\b(?! NVL)")
+_SLOW_GBPS = 100
 _GBPS_PER_GPU = 400
 _GBPS_OVER_PCIE = 64
+_GBPS_OF_A_SPARK = 200  # two PCIe links of 100, however many ports are rated 200
 
 
 def floor_for(fabric: Fabric, run: Run, measurements: Sequence[Measurement]) -> Floor | None:
     """A published figure for this very hardware, or else a share of what its links carry."""
-    ports = [_ports_to_a_peer(fabric, rank) for rank in fabric.nodes]
-    rated = min(sum(end.gbps or 0 for end in ends) for ends in ports)
+    rated = _rated_gbps(fabric)
     wiring = Wiring([fabric.interconnect], rated, fabric.topology == "switched")
     # Hosts that share a name count as one in the log, which would pick the wrong figure.
     if run.hosts == len(fabric.nodes) and (published := published_floors(run, wiring)):
@@ -30,10 +31,24 @@ def floor_for(fabric: Fabric, run: Run, measurements: Sequence[Measurement]) -> 
     if fabric.has_rdma:
         share, rate = 0.5, rated
     else:
-        share, rate = 0.25, _tcp_gbps(fabric, measurements) * min(map(len, ports))
+        ports = min(len(_ports_to_a_peer(fabric, rank)) for rank in fabric.nodes)
+        share, rate = 0.25, _tcp_gbps(fabric, measurements) * ports
     rate = min(rate, *map(_gpu_gbps, fabric.nodes.values()))
     source = f"{share:.0%} of the {gbps(rate)} that a node should be able to send"
     return Floor(share * rate / 8, source) if rate else None
+
+
+def is_slow(fabric: Fabric) -> bool:
+    """Sockets, or RDMA on which the usual sweep of nccl-tests would take many minutes."""
+    if len(fabric.nodes) == 1:
+        return False
+    if fabric.has_rdma:
+        return 0 < _rated_gbps(fabric) < _SLOW_GBPS
+    return fabric.interconnect == "ethernet"
+
+
+def _rated_gbps(fabric: Fabric) -> float:
+    return min(sum(end.gbps or 0 for end in _ports_to_a_peer(fabric, r)) for r in fabric.nodes)
 
 
 def _ports_to_a_peer(fabric: Fabric, rank: int) -> list[End]:
@@ -51,6 +66,8 @@ def _tcp_gbps(fabric: Fabric, measurements: Sequence[Measurement]) -> float:
 
 def _gpu_gbps(node: NodeFacts) -> float:
     """What its GPUs can feed to the network. Without NVLink, a ring is only as fast as PCIe."""
+    if "GB10" in node.gpus[0].name.split():
+        return _GBPS_OF_A_SPARK
     if _UNCONFINED_BY_PCIE.search(node.gpus[0].name):
         return len(node.gpus) * _GBPS_PER_GPU
     return _GBPS_OVER_PCIE

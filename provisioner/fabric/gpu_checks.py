@@ -28,11 +28,14 @@ _BROKEN = re.compile(r"requires reset|unknown error|ERR!|is lost", re.IGNORECASE
 
 def gpu_ranks(fabric: Fabric) -> list[int]:
     """The nodes that have GPUs, or ought to."""
-    return [
-        rank
-        for rank, node in fabric.nodes.items()
-        if node.gpus or node.has_gpu_hardware or _promised_gpus(fabric, rank)
-    ]
+    return [rank for rank in fabric.nodes if _is_gpu_node(fabric, rank)]
+
+
+def without_driver(fabric: Fabric, ranks: list[int]) -> str:
+    """Why these nodes' GPUs cannot be checked."""
+    if amd := [rank for rank in ranks if fabric.nodes[rank].has_amd_gpus]:
+        return f"the GPUs on {named(amd)} are AMD's, and only NVIDIA's can be checked"
+    return f"no working nvidia-smi on {named(ranks)}: install NVIDIA's driver"
 
 
 def check_gpus(session: Session) -> Iterator[Check]:
@@ -44,6 +47,15 @@ def check_gpus(session: Session) -> Iterator[Check]:
     if working := [rank for rank in ranks if session.fabric.nodes[rank].gpus]:
         yield _health(session, working)
         yield _diagnostics(session, working)
+
+
+def _is_gpu_node(fabric: Fabric, rank: int) -> bool:
+    node = fabric.nodes[rank]
+    if node.gpus or _promised_gpus(fabric, rank):
+        return True
+    # Slurm hides a node's GPUs from a job that asked for none.
+    is_hidden = fabric.hosts[rank].promised and "No devices" in (node.gpu_error or "")
+    return node.has_amd_gpus or (node.gpus_on_bus > 0 and not is_hidden)
 
 
 def _promised_gpus(fabric: Fabric, rank: int) -> int:
@@ -60,9 +72,7 @@ def _count(session: Session, ranks: list[int]) -> Check:
         if rank not in blind and (fault := _count_fault(fabric, rank))
     ]
     if blind and not suspects:
-        return Check(
-            "GPUs", "undecided", f"no nvidia-smi on {named(blind)}: install NVIDIA's driver"
-        )
+        return Check("GPUs", "undecided", without_driver(fabric, blind))
     gpus = [gpu for node in fabric.nodes.values() for gpu in node.gpus]
     names = ", ".join(dict.fromkeys(gpu.name for gpu in gpus))
     return Check.of("GPUs", suspects, otherwise=f"{len(gpus)} in all: {names}")
@@ -74,7 +84,16 @@ def _count_fault(fabric: Fabric, rank: int) -> str | None:
         return f"nvidia-smi fails: {node.gpu_error.splitlines()[0]}"
     if len(node.gpus) < promised:
         return f"the offer promises {counted(promised, 'GPU')} and the node shows {len(node.gpus)}"
-    return None if node.gpus else "it has GPU hardware, and nvidia-smi shows none"
+    if not node.gpus:
+        return "it has GPU hardware, and nvidia-smi shows none"
+    # Either sign alone can be meant: a card kept for the display, or a smaller machine.
+    if (
+        not promised
+        and len(node.gpus) < node.gpus_on_bus
+        and any(len(peer.gpus) == node.gpus_on_bus for peer in fabric.nodes.values())
+    ):
+        return f"it has {node.gpus_on_bus} GPUs on its PCI bus, and shows {len(node.gpus)}"
+    return None
 
 
 def _health(session: Session, ranks: list[int]) -> Check:
@@ -82,28 +101,32 @@ def _health(session: Session, ranks: list[int]) -> Check:
     suspects = [
         Suspect((rank,), "; ".join(faults))
         for rank, result in results.items()
-        if (faults := list(health_faults(result.stdout)))
+        if (faults := list(_health_faults(result.stdout)))
     ]
-    silent = [result for result in results.values() if not (result.ok and result.stdout.strip())]
+    silent = [
+        result for result in results.values() if not (result.ok and _health_rows(result.stdout))
+    ]
     if silent and not suspects:
         where = named(result.rank for result in silent)
         return Check("GPU health", "undecided", f"nvidia-smi on {where}: {last_words(silent[0])}")
     return Check.of("GPU health", suspects, otherwise="no memory errors, no hardware slowdown")
 
 
-def health_faults(table: str) -> Iterator[str]:
-    for line in table.splitlines():
-        cells = [cell.strip() for cell in line.split(",")]
-        if _BROKEN.search(line):
-            yield f"nvidia-smi reports {line.strip()!r}"
-        elif len(cells) == len(_HEALTH_FIELDS):
-            index, errors, retiring, slowdown = cells
-            if count := int(leading_number(errors) or 0):
-                yield f"GPU {index} has {counted(count, 'uncorrected memory error')}"
-            if retiring == "Yes":
-                yield f"GPU {index} has bad memory pages that await a reset"
-            if slowdown == "Active":
-                yield f"GPU {index} is slowed down by heat or a power fault"
+def _health_rows(table: str) -> list[list[str]]:
+    rows = ([cell.strip() for cell in line.split(",")] for line in table.splitlines())
+    return [row for row in rows if len(row) == len(_HEALTH_FIELDS)]
+
+
+def _health_faults(table: str) -> Iterator[str]:
+    for line in filter(_BROKEN.search, table.splitlines()):
+        yield f"nvidia-smi reports {line.strip()!r}"
+    for index, errors, retiring, slowdown in _health_rows(table):
+        if count := int(leading_number(errors) or 0):
+            yield f"GPU {index} has {counted(count, 'uncorrected memory error')}"
+        if retiring == "Yes":
+            yield f"GPU {index} has bad memory pages that await a reset"
+        if slowdown == "Active":
+            yield f"GPU {index} is slowed down by heat or a power fault"
 
 
 def _diagnostics(session: Session, ranks: list[int]) -> Check:

@@ -12,7 +12,7 @@ from provisioner.fabric.discovery import read_nodes
 from provisioner.fabric.link_trials import Trial
 from provisioner.fabric.networks import End, Link, Network
 from provisioner.fabric.pairs import in_rounds
-from provisioner.fabric.session import Session, side_by_side
+from provisioner.fabric.session import Session, last_words, side_by_side
 from provisioner.fabric.topology import Fabric
 from provisioner.fabric.verification import Check, Layer, Suspect, counted, named
 
@@ -60,7 +60,7 @@ def _check_reach(session: Session) -> Check:
         probe = link_tools.datagrams
     else:
         where = named(session.lacking("ping"))
-        return Check("reach", "undecided", f"no ping on {where}: install iputils-ping")
+        return Check("reach", "undecided", f"no working ping on {where}: install iputils-ping")
     fabric = session.fabric
     session.report("Sending full-size packets over each link")
     fast = _addressed(fabric.networks)
@@ -104,11 +104,12 @@ class _Reach(Trial):
 
 def _check_counters(session: Session) -> Check:
     """A bad cable can reach full speed for two seconds, but not without errors."""
-    if not session.fabric.has_rdma:
-        return Check("port errors", "skipped", "there are no RDMA ports")
-    after, problems = read_nodes(session.remote, session.cancel)
-    suspects = [Suspect((rank,), problem) for rank, problem in problems.items()]
-    for rank, node in after.items():
+    ports = [port for node in session.fabric.nodes.values() for port in node.rdma_ports]
+    if not (session.fabric.has_rdma and any(port.error_counts for port in ports)):
+        return Check("port errors", "skipped", "there is no RDMA port that counts them")
+    after, failures = read_nodes(session.remote, session.cancel)
+    suspects = []
+    for rank, node in sorted(after.items()):
         used = {end.rdma_name for end in session.fabric.ends(rank)}
         before = {port.name: port.error_counts for port in session.fabric.nodes[rank].rdma_ports}
         risen = [
@@ -121,6 +122,9 @@ def _check_counters(session: Session) -> Check:
         ]
         if risen:
             suspects.append(Suspect((rank,), f"during the tests, {', '.join(risen)}"))
+    if failures and not suspects:
+        why = last_words(failures[min(failures)])
+        return Check("port errors", "undecided", f"not read again on {named(failures)}: {why}")
     return Check.of("port errors", suspects, otherwise="no error counter rose")
 
 

@@ -15,6 +15,9 @@ from provisioner.remote import Command, Result
 _TIMEOUT = 60
 _HEADERS = 28  # IPv4, and then ICMP or UDP
 _PORTS = range(20000, 30000)  # above Ray's workers, below the kernel's own picks
+_VERBS_SHAPE = ("-s", "1048576", "-q", "2")
+# EFA addresses by GID alone. Without -x nothing arrives (linux-rdma/perftest issue 113).
+_EFA_SHAPE = ("-c", "SRD", "-x", "0", "-s", "8192")
 _PERFTEST_ROW = re.compile(r"^\s*\d+\s+\d+\s+[\d.]+\s+(\d{1,9}\.\d+)\s+[\d.]+\s*$", re.MULTILINE)
 
 # The server starts at the same moment, so the client knocks until it is there. Some versions of
@@ -91,7 +94,7 @@ def perftest_tool(session: Session) -> str:
 
 def perftest(session: Session, source: End, target: End) -> Reading:
     tool = perftest_tool(session)
-    shape = ("-c", "SRD", "-s", "8192") if tool == "ib_send_bw" else ("-s", "1048576", "-q", "2")
+    shape = _EFA_SHAPE if tool == "ib_send_bw" else _VERBS_SHAPE
     common = (tool, *shape, "-p", str(random.choice(_PORTS)), "-D", "2", "-F", "--report_gbits")
 
     def on(end: End) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provisioner.errors import InputError
-from provisioner.fabric.nccl_log import Run, parse_nccl_log
+from provisioner.fabric.nccl_log import NVLINK, Run, parse_nccl_log
 from provisioner.fabric.references import Floor, Wiring, published_floors
 from provisioner.fabric.verification import Check, Layer, Verification, counted
 from provisioner.models import Interconnect
@@ -28,6 +28,8 @@ class Expectation:
     hosts: int | None = None
     sockets: bool = False
     floor: Floor | None = None
+    names_network: bool = False
+    """We ran it across nodes with its debug lines on, so speed alone does not vouch for RDMA."""
 
 
 def judge_nccl_log(
@@ -105,21 +107,26 @@ def _transport(run: Run, expected: Expectation) -> Check:
     if run.transport == "rdma":
         path = "straight from GPU memory" if run.gpu_direct else "with no sign of GPUDirect"
         return Check("transport", "pass", f"{networks}, {path}")
-    if run.hosts == 1 and not run.networks_used:
+    if run.networks_used == {NVLINK}:
+        return Check("transport", "pass", "NVLink between the hosts")
+    if run.hosts == 1 and not (run.networks_used or expected.names_network):
         return Check("transport", "skipped", "one host uses no network")
     if expected.sockets:
         return Check("transport", "pass", "sockets, as expected on Ethernet")
     if run.transport == "socket":
         return Check("transport", "fail", f"the data went over TCP sockets ({networks}), not RDMA")
-    if (run.peak_busbw or 0) >= _BEYOND_SOCKETS:
+    if (run.peak_busbw or 0) >= _BEYOND_SOCKETS and not expected.names_network:
         return Check("transport", "pass", "not named in the log, but too fast for sockets")
-    return Check("transport", "undecided", "not named in the log: run with NCCL_DEBUG=INFO")
+    if networks:
+        return Check("transport", "undecided", f"{networks} is not known to be RDMA")
+    advice = "" if expected.names_network else ": run with NCCL_DEBUG=INFO"
+    return Check("transport", "undecided", f"not named in the log{advice}")
 
 
 def _values(run: Run) -> Check:
     if run.wrong_values:
         return Check("values", "fail", f"{counted(run.wrong_values, 'wrong value')}")
-    if not run.validated:
+    if not (run.validated and any(row.checked for row in run.rows)):
         return Check("values", "undecided", "results were not checked: run with -c 1")
     return Check("values", "pass", "all correct")
 

@@ -10,6 +10,8 @@ from typing import Any, Literal, TypeGuard
 from provisioner.models import Interconnect
 
 Transport = Literal["rdma", "socket", "unknown"]
+NVLINK = "MNNVL"
+"""The network of a channel between hosts in one NVLink domain."""
 
 _COLOR = re.compile(r"\x1b\[[0-9;]*m")
 _LAUNCHER_TAG = re.compile(r"\[[\w@.-]+,\d+\]<std(?:out|err)>:|^\s*\d+: ?")
@@ -23,10 +25,11 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S*$")
 _BOUNDS = re.compile(r"Out of bounds values\s*:\s*(\d{1,20})\s+(OK|FAILED)")
 _AVERAGE = re.compile(r"Avg bus bandwidth\s*:\s*(\S+)")
 _CRASH = re.compile(r"Test (?:NCCL |CUDA )?failure|Test timeout")
-_CHANNEL = re.compile(r" via (?:NET/([^/]+)/\S*|P2P|SHM|direct)")
+_CHANNEL = re.compile(r" via (?:NET/([^/]+)/\S*|P2P/(MNNVL)|P2P|SHM|direct)")
 _NETWORK = re.compile(r"Using network (.+)")
 _PROVIDER = re.compile(r"Selected provider is (\w+)", re.IGNORECASE)
 _USUAL_COLUMNS = ("time", "algbw", "busbw", "#wrong") * 2
+_ERROR_COLUMNS = ("#wrong", "error", "res")
 _NETWORKS: dict[str, tuple[Interconnect, ...]] = {
     "socket": ("ethernet",),
     "libfabric": ("efa",),
@@ -46,6 +49,7 @@ class Row:
     algbw: tuple[float, ...]
     busbw: tuple[float, ...]
     wrong: int
+    checked: bool
 
 
 @dataclass
@@ -53,7 +57,7 @@ class Run:
     """One run of one collective, or as much of it as the log holds."""
 
     announced: bool = False
-    """Its heading was seen, which may be all that a hung run leaves."""
+    """Its heading was seen, which may be all that a hung run leaves: this keeps it a run."""
     collective: str | None = None
     placement: dict[int, str] = field(default_factory=dict)
     """The host of each rank."""
@@ -99,9 +103,7 @@ class Run:
     @property
     def networks_used(self) -> set[str]:
         """Channels show where data went. "Using network" is printed even if none went there."""
-        if self.channels:
-            return self.channels - {""}
-        return self.networks if self.hosts > 1 else set()
+        return self.channels - {""} or (self.networks if self.hosts > 1 else set())
 
     @property
     def interconnects(self) -> tuple[Interconnect, ...]:
@@ -214,7 +216,7 @@ class _Reader:
 
     def _read_debug(self, message: str) -> None:
         if channel := _CHANNEL.search(message):
-            self._run.channels.add(channel[1] or "")
+            self._run.channels.add(channel[1] or channel[2] or "")
             self._run.gpu_direct |= "/GDRDMA" in channel[0]
         elif network := _NETWORK.match(message):
             self._run.networks.add(network[1])
@@ -247,7 +249,8 @@ def _row(cells: Sequence[str], columns: Sequence[str]) -> Row | None:
     algbw, busbw = (tuple(filter(_is_given, values(name))) for name in ("algbw", "busbw"))
     if not busbw or len(algbw) != len(busbw):
         return None
-    return Row(int(cells[0]), algbw, busbw, int(sum(filter(None, values("#wrong")))))
+    checked = any(column in _ERROR_COLUMNS and cell != "N/A" for column, cell in measures)
+    return Row(int(cells[0]), algbw, busbw, int(sum(filter(None, values("#wrong")))), checked)
 
 
 def _is_given(value: float | None) -> TypeGuard[float]:

@@ -81,9 +81,15 @@ def check_wiring(fabric: Fabric, *, require_rdma: bool) -> Check:
 
 
 def _idle_rdma(fabric: Fabric) -> str | None:
-    """RDMA hardware that is plugged in on every node, and yet joins none of them."""
+    """RDMA hardware that every node has, that is plugged in, and that yet joins none of them."""
     nodes = fabric.nodes.values()
-    if all(any(p.kind == "infiniband" and p.has_carrier for p in n.rdma_ports) for n in nodes):
+    links = {
+        rank: [port.has_carrier for port in node.rdma_ports if port.kind == "infiniband"]
+        for rank, node in fabric.nodes.items()
+    }
+    if all(links.values()) and any(map(any, links.values())):
+        if unplugged := [rank for rank, ports in links.items() if not any(ports)]:
+            return f"no InfiniBand port has a link on {named(unplugged)}."
         return "the InfiniBand ports have a link but are not active. Is a subnet manager running?"
     if fabric.is_cloud or not all(map(_roce_nics, nodes)):
         return None

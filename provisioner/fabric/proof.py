@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -16,7 +17,7 @@ from provisioner.fabric.port_checks import check_ports, check_wiring
 from provisioner.fabric.session import Session
 from provisioner.fabric.topology import Fabric
 from provisioner.fabric.verification import Check, Layer, Suspect, Verification, counted
-from provisioner.remote import Remote
+from provisioner.remote import Remote, Result
 from provisioner.spec import VerifySpec
 
 
@@ -32,13 +33,13 @@ def verify(
     roster = remote.roster
     ranks = tuple(host.rank for host in roster.hosts)
     on_progress(f"Checking {counted(len(ranks), 'node')}")
-    nodes, problems = read_nodes(remote, cancel)
-    unread = [Suspect((rank,), problem) for rank, problem in problems.items()]
-    login = Check.of("login", unread, otherwise=f"{counted(len(ranks), 'node')} answered")
-    if unread:
+    nodes, failures = read_nodes(remote, cancel)
+    login = _check_login(failures, len(ranks))
+    if failures:
         return Verification(roster.name, (Layer("nodes", (login,)),), ranks)
     session = Session(remote, Fabric(roster.hosts, nodes), spec, on_progress, cancel)
-    layers = tuple(_layers(session, login, require_rdma))
+    busy = {(rank,) for rank, node in nodes.items() if node.gpus_in_use}
+    layers = tuple(_sparing(busy, layer) for layer in _layers(session, login, require_rdma))
     return Verification(roster.name, layers, ranks, session.fabric)
 
 
@@ -50,6 +51,30 @@ def overridden(spec: VerifySpec | None, **settings: object) -> VerifySpec:
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+
+
+def _check_login(failures: Mapping[int, Result], count: int) -> Check:
+    """A wrong host key, or most of a fleet out of reach, points at the way to the nodes."""
+    cut_off = 2 * sum(end.outcome == "unreachable" for end in failures.values()) > count
+    not_the_node = ("untrusted", "unreachable") if cut_off else ("untrusted",)
+    suspects = [
+        Suspect((rank,), end.problem, replaceable=end.outcome not in not_the_node)
+        for rank, end in failures.items()
+    ]
+    return Check.of("login", suspects, otherwise=f"{counted(count, 'node')} answered")
+
+
+def _sparing(busy: Container[tuple[int, ...]], layer: Layer) -> Layer:
+    """A fleet that grows is proved again, while its old nodes may be in the middle of a job."""
+
+    def spared(suspect: Suspect) -> Suspect:
+        if suspect.ranks not in busy:
+            return suspect
+        reason = f"{suspect.reason}. Its GPUs are in use: stop that work, and try again"
+        return Suspect(suspect.ranks, reason, replaceable=False)
+
+    checks = (replace(c, suspects=tuple(map(spared, c.suspects))) for c in layer.checks)
+    return replace(layer, checks=tuple(checks))
 
 
 def _layers(session: Session, login: Check, require_rdma: bool) -> Iterator[Layer]:

@@ -23,6 +23,8 @@ class Suspect:
 
     ranks: tuple[int, ...]
     reason: str
+    replaceable: bool = True
+    """False if the cause may lie outside the machine, or if deleting it would destroy work."""
 
     @property
     def subject(self) -> str:
@@ -106,9 +108,9 @@ class Verification:
         """
         blamed: set[int] = set()
         for check in self.checks:
-            nodes = {suspect.ranks[0] for suspect in check.suspects if len(suspect.ranks) == 1}
+            nodes = {s.ranks[0]: s for s in check.suspects if len(s.ranks) == 1}
             if len(self.ranks) == 1 or len(nodes) < len(self.ranks):
-                blamed |= nodes
+                blamed |= {rank for rank, suspect in nodes.items() if suspect.replaceable}
         return sorted(blamed)
 
     @property

@@ -23,9 +23,14 @@ class ScriptedFleet:
         hosts = hosts_of(machines)
         self.roster = Roster(name="train", id="1", backend="ssh", hosts=hosts, folder=Path())
         self.answers = {}
-        """(rank, a word of the command) -> (exit code, output). No code means a dead host."""
+        """(rank, a word of the command) -> (exit code, output). No code means a dead host.
+
+        A function that gives the pair is called each time.
+        """
         self.measured = []
         self.jobs = []
+        self.commands = []
+        """The words of each perftest or iperf3 client, and of each MPI job."""
 
     def gbps(self, source, target, port):
         return 380
@@ -59,7 +64,7 @@ class ScriptedFleet:
         text = " ".join(argv)
         for (whose, word), answer in self.answers.items():
             if whose == rank and word in text:
-                return answer
+                return answer() if callable(answer) else answer
         if "section node" in text:
             return 0, self.machines[rank].describe()
         if "ping -n" in text:
@@ -77,6 +82,7 @@ class ScriptedFleet:
         tool = server.argv[0]
         port = client.argv[client.argv.index("-B" if tool == "iperf3" else "-d") + 1]
         self.measured.append((source, target, port))
+        self.commands.append(" ".join(client.argv[4:]))
         rate = self.gbps(source, target, port)
         if rate is None:
             failure = _result(source, 1, "Failed to modify QP to RTR")
@@ -87,13 +93,14 @@ class ScriptedFleet:
 
     def _mpirun(self, remote, nodes, argv, **_):
         self.jobs.append(nodes)
+        self.commands.append(argv[-1])
         ranks = [node.host.rank for node in nodes]
         return _result(ranks[0], 0, self.nccl(ranks))
 
 
 def _result(rank, code, output):
-    if code is None:
-        return Result(rank, "unreachable", reason=output)
+    if code in (None, "untrusted"):
+        return Result(rank, code or "unreachable", reason=output)
     return Result(rank, "exited", code, output)
 
 

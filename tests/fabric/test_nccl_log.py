@@ -108,6 +108,13 @@ def test_one_socket_channel_among_rdma_ones_is_enough_to_fail():
     assert "transport" in failures(log)
 
 
+def test_channels_inside_a_host_do_not_hide_the_sockets_between_hosts():
+    log = all_reduce_log(network="Socket")
+    assert "transport" in failures(log.replace("via NET/Socket/0", "via P2P/CUMEM"))
+    nvlink = judge_nccl_log(log.replace("via NET/Socket/0", "via P2P/MNNVL"))
+    assert check(nvlink, "transport").detail == "NVLink between the hosts"
+
+
 def test_libfabric_over_its_tcp_provider_is_sockets():
     log = all_reduce_log(network="Libfabric") + "a:1:2 [0] NCCL INFO Selected Provider is tcp\n"
     assert judge_nccl_log(log).runs[0].transport == "socket"
@@ -170,9 +177,17 @@ def test_the_users_threshold_replaces_the_table():
         (all_reduce_log("abcd"), "bus bandwidth", "--min-busbw"),
         (all_reduce_log(largest=1 << 27), "bus bandwidth", "-e 8G"),
         (all_reduce_log().replace("validation: 1", "validation: 0"), "values", "-c 1"),
+        (re.sub(r" {5}0\b", " N/A", all_reduce_log().partition("\n")[2]), "values", "-c 1"),
         (all_reduce_log(gpu="NVIDIA Z9", busbw=3, network=None), "transport", "NCCL_DEBUG=INFO"),
     ],
-    ids=["unknown GPU", "four hosts", "small sizes", "no validation", "no debug lines"],
+    ids=[
+        "unknown GPU",
+        "four hosts",
+        "small sizes",
+        "no validation",
+        "no heading",
+        "no debug lines",
+    ],
 )
 def test_what_cannot_be_judged_is_undecided_with_advice(log, name, advice):
     proof = judge_nccl_log(log)

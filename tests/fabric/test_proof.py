@@ -118,6 +118,52 @@ class TestNodes:
         machines[0].rdma("mlx5_1", state="1: DOWN")
         assert ScriptedFleet(machines).verify().blamed_nodes == [0]
 
+    def test_a_login_that_is_dropped_once_is_tried_again(self):
+        fleet = ScriptedFleet(infiniband(3))
+        whole = itertools.repeat((0, fleet.machines[1].describe()))
+        fleet.answers[1, "section node"] = itertools.chain([(None, "reset")], whole).__next__
+        assert fleet.verify().verdict == "pass"
+
+    @pytest.mark.parametrize(("ranks", "code"), [([1, 2], None), ([1], "untrusted")])
+    def test_trouble_on_our_way_to_the_nodes_costs_none_of_them(self, ranks, code):
+        fleet = ScriptedFleet(infiniband(3))
+        fleet.answers = {(rank, "section node"): (code, "no way in") for rank in ranks}
+        proof = fleet.verify()
+        assert (accused(proof), proof.blamed_nodes) == ([(rank,) for rank in ranks], [])
+
+    def test_a_gpu_that_fell_off_the_bus_of_an_own_machine_is_missed(self):
+        machines = infiniband(2, gpus=8)
+        machines[1].gpus.pop()
+        assert check(ScriptedFleet(machines).verify(), "GPUs").status == "pass"
+        machines[1].sections["pci"] = "0x10de 0x2330 0x030200\n" * 8
+        assert "node 1: it has 8 GPUs on its PCI bus" in ScriptedFleet(machines).verify().summary()
+
+    @pytest.mark.parametrize(
+        ("device", "verdict"),
+        [
+            ("0x74a1 0x120000", "undecided"),
+            ("0x740f 0x038000", "undecided"),
+            ("0x164e 0x038000", "pass"),
+        ],
+        ids=["MI300X", "MI210", "a CPU's own graphics"],
+    )
+    def test_hosts_with_amd_gpus_do_not_pass_as_cpu_hosts(self, device, verdict):
+        machines = infiniband(2)
+        for machine in machines:
+            machine.sections["pci"] = f"0x1002 {device}"
+        proof = ScriptedFleet(machines).verify()
+        assert proof.verdict == verdict
+        assert ("only NVIDIA's" in proof.summary()) == (verdict == "undecided")
+
+    def test_a_cpu_job_on_gpu_nodes_is_not_asked_for_the_gpus_that_slurm_hides(self):
+        machines = [machine.with_gpus(0).promise("infiniband", 1) for machine in infiniband(2)]
+        for machine in machines:
+            machine.sections = {
+                "pci": "0x10de 0x2330 0x030200",
+                "gpu_error": "No devices were found",
+            }
+        assert ScriptedFleet(machines).verify().verdict == "pass"
+
     def test_a_triangle_that_lacks_a_cable_names_the_pair(self):
         assert accused(ScriptedFleet(cabled(3, [(0, 1), (0, 2)])).verify()) == [(1, 2)]
 
@@ -126,6 +172,10 @@ class TestNodes:
         [
             ([managed(n).rdma("mlx5_0", state="2: INIT") for n in range(2)], "subnet manager"),
             (sparks(addressed=False), "prints a netplan"),
+            (
+                [managed(0).rdma("mlx5_0"), managed(1).rdma("mlx5_0", state="1: DOWN")],
+                "no InfiniBand port has a link on rank 1",
+            ),
         ],
     )
     def test_plugged_in_rdma_that_would_go_unused_fails(self, machines, reason):
@@ -149,6 +199,8 @@ class TestNodes:
         ),
         (lambda f: f.answers.update({(1, "all_reduce_perf"): (1, "")}), "build nccl-tests"),
         (lambda f: f.answers.update({(1, "ecc.errors"): (2, "not a field")}), "not a field"),
+        (lambda f: f.answers.update({(1, "ecc.errors"): (0, "Usage: smi")}), "Usage: smi"),
+        (lambda f: setattr(f, "nccl", lambda rs: f.log(rs, network=None)), "not named in the log"),
         (lambda f: setattr(f, "gbps", lambda *_: None), "Failed to modify QP"),
         (lambda f: setattr(f, "nccl", lambda _: "libnccl.so.2: not found"), "libnccl.so.2"),
     ],
@@ -242,6 +294,20 @@ class TestLinks:
         fleet.gbps = lambda *_: fleet.machines[1].rdma_files.update({counter: 8}) or 380
         assert "node 1: during the tests, link_downed of mlx5_0:1 rose" in fleet.verify().summary()
 
+    def test_counters_that_cannot_be_read_again_neither_pass_nor_blame(self):
+        fleet = ScriptedFleet(infiniband(3))
+        fleet.gbps = lambda *_: fleet.answers.update({(1, "section node"): (None, "lost")}) or 380
+        proof = fleet.verify()
+        assert (proof.verdict, proof.suspects) == ("undecided", [])
+
+    def test_efa_is_given_its_gid_and_has_no_counters_to_pass(self):
+        machines = [managed(n).rdma("rdmap0", "Unspecified", driver="efa") for n in range(2)]
+        for machine in machines:
+            del machine.rdma_files["rdmap0/ports/1/counters/link_downed"]
+        fleet = ScriptedFleet(machines)
+        assert statuses(fleet.verify())["port errors"] == "skipped"
+        assert fleet.commands[0].startswith("ib_send_bw -c SRD -x 0 ")
+
     def test_a_large_fleet_is_measured_once_for_each_node(self):
         fleet = ScriptedFleet(infiniband(100))
         assert fleet.verify().verdict == "pass"
@@ -293,6 +359,59 @@ class TestCollectives:
         fleet = ScriptedFleet(h100s(2, ports=1))
         fleet.nccl = lambda ranks: fleet.log(ranks, wrong=int(1 in ranks), busbw=465)
         assert fleet.verify().blamed_nodes == [1]
+
+    def test_a_node_that_is_at_work_is_not_replaced_for_having_no_memory_to_spare(self):
+        fleet = ScriptedFleet(h100s(3, ports=1))
+        crash = "node0: Test CUDA failure common.cu:892 'out of memory'"
+        fleet.nccl = lambda ranks: crash if 0 in ranks else fleet.log(ranks, busbw=465)
+        assert fleet.verify().blamed_nodes == [0]
+        fleet.machines[0].sections["gpu_processes"] = "4711"
+        proof = fleet.verify()
+        assert (proof.verdict, accused(proof), proof.blamed_nodes) == ("fail", [(0,)], [])
+        assert "GPUs are in use" in proof.summary()
+
+    def test_a_pair_that_could_not_run_clears_nobody_and_so_convicts_nobody(self):
+        fleet = ScriptedFleet(h100s(4, ports=1))
+        fleet.nccl = lambda rs: "" if rs == [1, 3] else fleet.log(rs, network="Socket", busbw=465)
+        proof = fleet.verify()
+        assert (proof.verdict, proof.blamed_nodes) == ("fail", [])
+
+    @pytest.mark.parametrize(("alone", "blamed"), [(455, []), (300, [2])])
+    def test_a_node_just_under_the_floor_does_not_pay_for_the_fleets_fault(self, alone, blamed):
+        fleet = ScriptedFleet(h100s(3, ports=1))
+        fleet.nccl = lambda rs: fleet.log(rs, network="Socket", busbw=alone if rs == [2] else 465)
+        assert fleet.verify().blamed_nodes == blamed
+
+    def test_the_users_env_cannot_hide_the_transport(self):
+        fleet = ScriptedFleet(h100s(2, ports=1))
+        env = {"NCCL_DEBUG": "WARN", "NCCL_DEBUG_FILE": "/tmp/nccl", "NCCL_DEBUG_SUBSYS": "COLL"}
+        fleet.roster = fleet.roster.replace(env=env)
+        fleet.verify()
+        assert [fleet.jobs[0][1].env[name] for name in env] == ["INFO", "", "INIT"]
+
+    def test_four_sparks_are_not_held_to_more_than_their_pcie_links_carry(self):
+        machines = [managed(n).with_gpus(1, "NVIDIA GB10") for n in range(4)]
+        for (n, machine), twin in itertools.product(enumerate(machines), range(2)):
+            machine.roce(f"roce{twin}", f"en{twin}", f"192.168.{twin}.{n + 1}/24")
+        fleet = ScriptedFleet(machines)
+        for busbw, verdict in ((22, "pass"), (3, "fail")):
+            fleet.nccl = lambda ranks, busbw=busbw: fleet.log(ranks, busbw=busbw)
+            assert fleet.verify().verdict == verdict
+
+    @pytest.mark.parametrize(
+        ("machines", "sweep"),
+        [
+            (h100s(2, ports=1), "-e 8192M -f 2 -g 1 -c 1"),
+            (
+                [managed(n, gbps=10).with_gpus(8) for n in range(2)],
+                "-e 1024M -f 2 -g 1 -c 1 -n 3 -w 1",
+            ),
+        ],
+    )
+    def test_a_slow_network_gets_a_sweep_that_it_can_finish_in_time(self, machines, sweep):
+        fleet = ScriptedFleet(machines)
+        fleet.verify()
+        assert fleet.commands[-1].endswith(sweep)
 
     def test_each_node_runs_with_its_own_settings_and_a_pair_with_just_its_cable(self):
         fleet = ScriptedFleet([machine.with_gpus(1, "NVIDIA GB10") for machine in sparks()])
