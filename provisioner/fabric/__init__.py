@@ -4,10 +4,11 @@ facts -> networks, control -> topology      what joins the nodes
 settings, netplan                           what to tell them
 gpu_checks, port_checks                     the first layer of `proof`: nodes
 link_checks, bandwidth, link_tools          the second: links
-collectives, floors                         the third: nccl-tests
+collectives, floors, collective_search      the third: nccl-tests
 pairs, link_trials                          whom to test, and whom to blame
-nccl_log, nccl_checks, references           reading and judging nccl-tests
-drawing, report                             showing it all
+nccl_log, nccl_run                          reading nccl-tests
+nccl_checks, references                     judging it
+words, drawing, report                      showing it all
 """
 
 from typing import TYPE_CHECKING

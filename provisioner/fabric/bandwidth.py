@@ -11,7 +11,8 @@ from provisioner.fabric.link_trials import Trial
 from provisioner.fabric.networks import End, Link
 from provisioner.fabric.pairs import in_rounds
 from provisioner.fabric.session import Session, side_by_side
-from provisioner.fabric.verification import Check, Measurement, counted, gbps, named
+from provisioner.fabric.verification import Check, Measurement
+from provisioner.fabric.words import counted, gbps, named
 
 Direction = tuple[End, End]
 

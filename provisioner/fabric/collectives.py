@@ -1,4 +1,4 @@
-"""The third layer of the proof: nccl-tests across the fleet, and a search if that fails."""
+"""The third layer of the proof: nccl-tests across the fleet."""
 
 from __future__ import annotations
 
@@ -6,24 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from provisioner.errors import NodeError
+from provisioner.fabric.collective_search import search
 from provisioner.fabric.floors import floor_for, is_slow
 from provisioner.fabric.gpu_checks import gpu_ranks, without_driver
 from provisioner.fabric.nccl_checks import Expectation, judge, users_floor
-from provisioner.fabric.nccl_log import Run, parse_nccl_log
-from provisioner.fabric.pairs import Pair, first_pairs, in_rounds, suspects_of, with_retests
+from provisioner.fabric.nccl_log import parse_nccl_log
+from provisioner.fabric.nccl_run import Run
 from provisioner.fabric.references import Floor
-from provisioner.fabric.session import Session, side_by_side
+from provisioner.fabric.session import Session
 from provisioner.fabric.settings import environment
 from provisioner.fabric.topology import Fabric
-from provisioner.fabric.verification import (
-    Check,
-    Layer,
-    Measurement,
-    Status,
-    Suspect,
-    counted,
-    named,
-)
+from provisioner.fabric.verification import Check, Layer, Measurement, Status
+from provisioner.fabric.words import counted, named
 from provisioner.remote import Command, Result
 from provisioner.remote.mpi import MpiNode, mpirun
 
@@ -43,7 +37,6 @@ exit 1
 _PROGRAM = "PROVISIONER_NCCL_TEST"  # its path can differ between nodes
 # These outrank the user's settings, which could keep the transport out of the output.
 _SHOW_CHANNELS = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", "NCCL_DEBUG_FILE": ""}
-_AS_GOOD_AS_PEERS = 0.9
 
 
 def check_collectives(session: Session, measurements: Sequence[Measurement]) -> Layer:
@@ -64,7 +57,7 @@ def check_collectives(session: Session, measurements: Sequence[Measurement]) -> 
     layer = tester.run(ranks)
     # Separate runs mean a build without MPI, which is no node's fault.
     if layer.failed and len(ranks) > 1 and len(layer.runs) <= 1:
-        return replace(layer, checks=(*layer.checks, tester.search(ranks)))
+        return replace(layer, checks=(*layer.checks, search(session, ranks, tester.run)))
     return layer
 
 
@@ -108,38 +101,6 @@ class _Tester:
             checks += (Check("exit", "fail", result.problem),)
         return Layer(_LAYER, checks, runs=runs, floor=floor)
 
-    def search(self, ranks: Sequence[int]) -> Check:
-        """Each node alone, and then pairs of those that are fine alone."""
-        self.session.report("Running nccl-tests on each node alone")
-        several = [rank for rank in ranks if len(self.session.fabric.nodes[rank].gpus) > 1]
-        alone = side_by_side(lambda rank: self.run([rank]), several)
-        bad = _bad_alone(dict(zip(several, alone, strict=True)))
-        suspects = [Suspect((rank,), f"it fails alone: {fault}") for rank, fault in bad.items()]
-        if len(rest := [rank for rank in ranks if rank not in bad]) > 1:
-            suspects += self._search_pairs(rest)
-        if suspects:
-            return Check.of("search", suspects, otherwise="")
-        return Check("search", "undecided", "no node or pair that was tried fails by itself")
-
-    def _search_pairs(self, ranks: Sequence[int]) -> list[Suspect]:
-        faults: dict[Pair, str] = {}
-
-        def test(pairs: list[Pair]) -> dict[Pair, bool]:
-            self.session.report(f"Running nccl-tests on {counted(len(pairs), 'pair')}")
-            for batch in in_rounds(pairs, lambda pair: pair):
-                for pair, layer in zip(batch, side_by_side(self.run, batch), strict=True):
-                    # An undecided run must not clear its nodes: they would go on to convict others.
-                    if layer.failed or all(check.status != "undecided" for check in layer.checks):
-                        faults[pair] = _faults(layer)
-            return {pair: not faults[pair] for pair in pairs if pair in faults}
-
-        fabric = self.session.fabric.subset(ranks)
-        if fabric.topology == "switched":
-            passed = with_retests(test(first_pairs(ranks, thorough=False)), ranks, test)
-        else:
-            passed = test(sorted({link.ranks for link in fabric.links()}))
-        return suspects_of(passed, faults.__getitem__)
-
     def _launch(self, fabric: Fabric) -> Result:
         remote, settings = self.session.remote, environment(fabric)
         nodes = [
@@ -163,27 +124,6 @@ class _Tester:
         if not is_alone and (floor := users_floor(self.session.spec.min_busbw)):
             return floor
         return floor_for(fabric, run, self.measurements)
-
-
-def _faults(layer: Layer) -> str:
-    return "; ".join(check.detail for check in layer.checks if check.status == "fail")
-
-
-def _bad_alone(layers: Mapping[int, Layer]) -> dict[int, str]:
-    """The published floors are tight, so missing one by a hair does not make a node the cause."""
-    best = max((_busbw(layer) for layer in layers.values() if not layer.failed), default=0)
-
-    def keeps_up(layer: Layer) -> bool:
-        failed = [check.name for check in layer.checks if check.status == "fail"]
-        return failed == ["bus bandwidth"] and _busbw(layer) >= _AS_GOOD_AS_PEERS * best > 0
-
-    return {
-        r: _faults(layer) for r, layer in layers.items() if layer.failed and not keeps_up(layer)
-    }
-
-
-def _busbw(layer: Layer) -> float:
-    return min((min(run.largest.busbw) for run in layer.runs if run.largest), default=0)
 
 
 def _sweep(fabric: Fabric) -> str:

@@ -8,7 +8,7 @@ from itertools import compress
 
 from provisioner.fabric.networks import End
 from provisioner.fabric.topology import Fabric
-from provisioner.fabric.verification import counted, gbps
+from provisioner.fabric.words import counted, gbps
 
 Table = tuple[tuple[str, ...], list[tuple[object, ...]]]
 """A header, and rows."""

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from provisioner.fabric.facts import leading_number
 from provisioner.fabric.session import Session, last_words
 from provisioner.fabric.topology import Fabric
-from provisioner.fabric.verification import Check, Suspect, counted, named
+from provisioner.fabric.verification import Check, Suspect
+from provisioner.fabric.words import counted, named
 from provisioner.remote import Command
 
 _HEALTH_FIELDS = (

@@ -14,7 +14,8 @@ from provisioner.fabric.networks import End, Link, Network
 from provisioner.fabric.pairs import in_rounds
 from provisioner.fabric.session import Session, last_words, side_by_side
 from provisioner.fabric.topology import Fabric
-from provisioner.fabric.verification import Check, Layer, Suspect, counted, named
+from provisioner.fabric.verification import Check, Layer, Suspect
+from provisioner.fabric.words import counted, named
 
 Probe = Callable[[Session, End, End], str | None]
 

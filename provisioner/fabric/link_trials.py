@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from provisioner.fabric.networks import Link, Network
 from provisioner.fabric.pairs import Pair, attribute, first_pairs, suspects_of, with_retests
-from provisioner.fabric.verification import Suspect, counted
+from provisioner.fabric.verification import Suspect
+from provisioner.fabric.words import counted
 
 
 class Trial(ABC):

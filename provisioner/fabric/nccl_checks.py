@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provisioner.errors import InputError
-from provisioner.fabric.nccl_log import NVLINK, Run, parse_nccl_log
+from provisioner.fabric.nccl_log import parse_nccl_log
+from provisioner.fabric.nccl_run import NVLINK, Run
 from provisioner.fabric.references import Floor, Wiring, published_floors
-from provisioner.fabric.verification import Check, Layer, Verification, counted
+from provisioner.fabric.verification import Check, Layer, Verification
+from provisioner.fabric.words import counted, size_text
 from provisioner.models import Interconnect
 
 _LARGE_MESSAGE = 1 << 30
@@ -148,8 +150,3 @@ def _bandwidth(run: Run, floor: Floor | None) -> Check:
     if row.size < _LARGE_MESSAGE and not floor.from_user:
         return Check("bus bandwidth", "undecided", f"{found} is too small to judge: use -e 8G")
     return Check("bus bandwidth", "fail", f"{found}, below {against}")
-
-
-def size_text(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeVar
 
-from provisioner.fabric.verification import Suspect, named
+from provisioner.fabric.verification import Suspect
+from provisioner.fabric.words import named
 
 T = TypeVar("T")
 Pair = tuple[int, int]

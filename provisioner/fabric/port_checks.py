@@ -16,7 +16,8 @@ from provisioner.fabric.facts import Nic, NodeFacts
 from provisioner.fabric.netplan import unaddressed_ports
 from provisioner.fabric.networks import active_ports, ip_ends
 from provisioner.fabric.topology import RDMA_KINDS, Fabric
-from provisioner.fabric.verification import Check, Suspect, counted, gbps, named
+from provisioner.fabric.verification import Check, Suspect
+from provisioner.fabric.words import counted, gbps, named
 from provisioner.models import InstanceType
 
 _PORT = {

@@ -16,7 +16,8 @@ from provisioner.fabric.link_checks import check_links
 from provisioner.fabric.port_checks import check_ports, check_wiring
 from provisioner.fabric.session import Session
 from provisioner.fabric.topology import Fabric
-from provisioner.fabric.verification import Check, Layer, Suspect, Verification, counted
+from provisioner.fabric.verification import Check, Layer, Suspect, Verification
+from provisioner.fabric.words import counted
 from provisioner.remote import Remote, Result
 from provisioner.spec import VerifySpec
 

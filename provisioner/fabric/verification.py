@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from provisioner.fabric.words import counted
+
 if TYPE_CHECKING:
-    from provisioner.fabric.nccl_log import Run
+    from provisioner.fabric.nccl_run import Run
     from provisioner.fabric.references import Floor
     from provisioner.fabric.topology import Fabric
 
@@ -152,24 +154,3 @@ class Verification:
             "measurements": [asdict(measurement) for measurement in self.measurements],
             "runs": [run.to_json() for run in self.runs],
         }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def named(ranks: Iterable[int]) -> str:
-    """Ranks for a sentence, with runs folded: "ranks 0-5, 7"."""
-    spans: list[list[int]] = []
-    ordered = sorted(ranks)
-    for rank in ordered:
-        if spans and spans[-1][-1] == rank - 1:
-            spans[-1].append(rank)
-        else:
-            spans.append([rank])
-    parts = [f"{s[0]}-{s[-1]}" if len(s) > 2 else ", ".join(map(str, s)) for s in spans]
-    return f"rank{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"
-
-
-def gbps(value: float) -> str:
-    return f"{value * 1000:.0f} Mb/s" if value < 1 else f"{round(value, 1):g} Gb/s"

@@ -9,12 +9,12 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from provisioner.fabric import drawing
-from provisioner.fabric.nccl_checks import size_text
 from provisioner.fabric.report.curve import curve
 from provisioner.fabric.report.diagram import diagram
 from provisioner.fabric.report.heat_map import heat_map
 from provisioner.fabric.report.markup import Content, table, tag
-from provisioner.fabric.verification import Check, Layer, Verification, counted, gbps
+from provisioner.fabric.verification import Check, Layer, Verification
+from provisioner.fabric.words import counted, gbps, size_text
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MEANINGS = {

@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element
 from provisioner.fabric.drawing import headline, on_switch
 from provisioner.fabric.report.markup import figure, svg, tag
 from provisioner.fabric.topology import Fabric
-from provisioner.fabric.verification import Suspect, counted
+from provisioner.fabric.verification import Suspect
+from provisioner.fabric.words import counted
 
 Point = tuple[float, float]
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from provisioner.fabric.report.markup import figure, tag
-from provisioner.fabric.verification import Measurement, gbps
+from provisioner.fabric.verification import Measurement
+from provisioner.fabric.words import gbps
 
 _MOST_RANKS = 16
 

@@ -1,0 +1,29 @@
+"""Counts, ranks, rates and sizes, as they stand in a sentence."""
+
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def named(ranks: Iterable[int]) -> str:
+    """Ranks for a sentence, with runs folded: "ranks 0-5, 7"."""
+    spans: list[list[int]] = []
+    ordered = sorted(ranks)
+    for rank in ordered:
+        if spans and spans[-1][-1] == rank - 1:
+            spans[-1].append(rank)
+        else:
+            spans.append([rank])
+    parts = [f"{s[0]}-{s[-1]}" if len(s) > 2 else ", ".join(map(str, s)) for s in spans]
+    return f"rank{'' if len(ordered) == 1 else 's'} {', '.join(parts)}"
+
+
+def gbps(value: float) -> str:
+    return f"{value * 1000:.0f} Mb/s" if value < 1 else f"{round(value, 1):g} Gb/s"
+
+
+def size_text(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
