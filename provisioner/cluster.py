@@ -12,7 +12,7 @@ from provisioner.spec import FleetSpec
 
 if TYPE_CHECKING:
     import threading
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
 
     from provisioner.fabric import Fabric, Verification
     from provisioner.remote import OnOutput, Remote, Result

@@ -3,7 +3,7 @@
 from provisioner.remote.boot import wait_until_set_up
 from provisioner.remote.client import Remote
 from provisioner.remote.commands import Command, Line, OnOutput, Result, require_ok
-from provisioner.remote.openssh import login_argv, openssh_argv, openssh_options
+from provisioner.remote.openssh import login_argv, openssh_options
 
 __all__ = [
     "Command",
@@ -12,7 +12,6 @@ __all__ = [
     "Remote",
     "Result",
     "login_argv",
-    "openssh_argv",
     "openssh_options",
     "require_ok",
     "wait_until_set_up",

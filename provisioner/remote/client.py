@@ -20,11 +20,6 @@ from provisioner.roster import Host, Roster
 if TYPE_CHECKING:
     from provisioner.remote.ssh import SshTransport
 
-_WRITE_FILE = """
-umask 077 && cd && mkdir -p -- "$(dirname -- "$1")" && new=$(mktemp -- "$1.XXXXXX") || exit
-cat >"$new" && chmod "$2" -- "$new" && mv -fT -- "$new" "$1" || { rm -f -- "$new"; exit 1; }
-"""
-
 
 class Remote:
     """Runs commands on a roster's nodes, from any number of threads, over shared connections.
@@ -96,27 +91,6 @@ class Remote:
         finally:
             with self._lock:
                 del self._running[batch]
-
-    def write_file(
-        self,
-        path: str,
-        content: str | bytes | Mapping[int, str | bytes],
-        *,
-        ranks: Iterable[int] | None = None,
-        mode: int = 0o600,
-    ) -> dict[int, Result]:
-        """Replace a file in one step, which is safe in a home that the nodes share.
-
-        A relative path starts at the home folder. New folders on the way to it are private.
-        """
-        if isinstance(content, str | bytes):
-            content = dict.fromkeys(self._hosts if ranks is None else ranks, content)
-        return self.run(
-            {
-                rank: Command.shell(_WRITE_FILE, path, f"{mode:o}", stdin=data, timeout=120)
-                for rank, data in content.items()
-            }
-        )
 
     def forget_failures(self) -> None:
         """Try the silent hosts again. Otherwise they fail at once for a while, without a wait."""

@@ -21,16 +21,11 @@ def openssh_options(roster: Roster, host: Host) -> list[tuple[str, str]]:
     return list(_options(_route(roster, host), roster.folder))
 
 
-def openssh_argv(roster: Roster, host: Host, *flags: str) -> list[str]:
-    """An `ssh` command line that ends with the destination."""
-    return _argv(_route(roster, host), roster.folder, flags)
-
-
 def login_argv(roster: Roster, host: Host, argv: Sequence[str] = (), *, tty: bool) -> list[str]:
     """The local command that gives the user a shell on the node, or runs `argv` there."""
     if host.command_prefix is None:
         command = [shlex.join(argv)] if argv else []
-        return [*openssh_argv(roster, host, "-t" if tty else "-T"), *command]
+        return [*_argv(_route(roster, host), roster.folder, ["-t" if tty else "-T"]), *command]
     prefix = list(host.command_prefix)
     if tty and "srun" in prefix:
         prefix.append("--pty")
@@ -44,6 +39,7 @@ def _route(roster: Roster, host: Host) -> Route:
 
 
 def _argv(route: Route, folder: Path, flags: Sequence[str]) -> list[str]:
+    """An `ssh` command line that ends with the destination."""
     options = [f"-o{keyword}={value}" for keyword, value in _options(route, folder)]
     return ["ssh", *options, *flags, "--", route.target.hostname]
 

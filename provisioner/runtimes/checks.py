@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from provisioner.errors import NodeError
+from provisioner.fabric.words import named
 from provisioner.runtimes.base import Node, Runtime
 
 
@@ -51,5 +52,4 @@ def require_one_version(runtime: Runtime, nodes: Sequence[Node]) -> None:
 
 
 def _ranks(nodes: Iterable[Node]) -> str:
-    ranks = [str(node.rank) for node in nodes]
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)}"
+    return named(node.rank for node in nodes)

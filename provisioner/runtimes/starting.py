@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from provisioner.errors import NodeError
 from provisioner.fabric import discover, environment
 from provisioner.fabric.facts import NodeFacts
+from provisioner.fabric.words import counted
 from provisioner.remote import Command, Remote, require_ok
 from provisioner.runtimes import checks, on_node
 from provisioner.runtimes.base import HEAD, WORKER, Daemon, Env, Node, Runtime, Session, env_file
@@ -166,7 +167,7 @@ class Start:
             try:
                 proving = pool.submit(self._remote.run, proof, cancel=over)
                 if workers:
-                    self._tell(f"Starting workers on {_count_nodes(len(workers))}")
+                    self._tell(f"Starting workers on {counted(len(workers), 'node')}")
                 if daemons := [(nodes[0], head), *workers] if head else workers:
                     self._launch(session, daemons)
                 self._tell("Checking that tasks run and data moves" if new else "Checking members")
@@ -233,7 +234,3 @@ def _driver_profile(node: Node, connection: Env) -> str:
     """Without the node's fabric settings, since vLLM would copy a driver's to every other node."""
     programs = shlex.quote(str(PurePosixPath(node.survey.python).parent))
     return env_file(connection | {"VLLM_HOST_IP": node.address}) + f'PATH={programs}:"$PATH"\n'
-
-
-def _count_nodes(count: int) -> str:
-    return f"{count} node{'s' * (count != 1)}"

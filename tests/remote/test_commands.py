@@ -94,13 +94,11 @@ def test_variables_and_input_stand_on_no_command_line(remote):
     assert secret not in repr(command)
 
 
-def test_a_written_file_is_exact_and_private(remote):
+def test_any_bytes_arrive_as_input(remote, tmp_path):
     content = bytes(range(256)) * 2000 + b"\\0101\\c\x0012"
-    require_ok(remote.write_file("-new folder/key", content), "write")
-    folder = Path.home() / "-new folder"
-    assert [path.name for path in folder.iterdir()] == ["key"]
-    assert (folder / "key").read_bytes() == content
-    assert [path.stat().st_mode & 0o777 for path in (folder, folder / "key")] == [0o700, 0o600]
+    keep = Command.shell('cat >"$1"', str(tmp_path / "input"), stdin=content)
+    require_ok(remote.run(keep, ranks=[0]), "write")
+    assert (tmp_path / "input").read_bytes() == content
 
 
 def test_a_command_without_input_reads_an_empty_one(remote):

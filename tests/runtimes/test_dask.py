@@ -138,7 +138,7 @@ def test_a_missing_python_or_package_is_named_before_anything_starts(fleet):
     for host in others:
         host.sh("python -m venv --without-pip '/opt/my env'")
     empty = fleet.provision("start", "dask", "--python", "/opt/my env").err
-    assert "Dask is not installed for /opt/my env/bin/python on ranks 0, 1, 2" in empty
+    assert "Dask is not installed for /opt/my env/bin/python on ranks 0-2" in empty
     assert "Run: provision start train dask" in fleet.provision("run", "--launcher=dask", "x").err
 
 
