@@ -1,9 +1,10 @@
 """Running the user's program across a fleet: all of its ranks, or none."""
 
+import re
 import secrets
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from provisioner.errors import InputError, NodeError
 from provisioner.fabric import discover, environment
@@ -11,7 +12,7 @@ from provisioner.models import Model
 from provisioner.remote import Command, Line, OnOutput, Remote, Result, require_ok
 from provisioner.remote.mpi import MpiNode, mpirun
 from provisioner.runtimes.lifecycle import RUNTIMES
-from provisioner.runtimes.on_node import FIND_PYTHON
+from provisioner.runtimes.on_node import FIND_PYTHON, answer
 from provisioner.runtimes.records import Record
 
 LAUNCHERS = ("torchrun", "mpi", *RUNTIMES)
@@ -34,7 +35,7 @@ if not importlib.util.find_spec("torch"):
     sys.exit("torch is not installed for " + sys.executable + ". Name another with --python.")
 with socket.socket() as probe:
     probe.bind(("", 0))
-    print(probe.getsockname()[1])
+    print("\\nanswer", probe.getsockname()[1])
 '
 """
 # Left to itself, every node's torchrun buries the user's error under a traceback of its own.
@@ -56,8 +57,10 @@ marker=$1 settings=$2; shift 2
 exec "$python" -c '{_QUIET_TORCHRUN}' $settings --no-python sh -c \\
   '"$@" || {{ code=$?; echo "$0 $RANK $code" >&2; exit $code; }}' "$marker" "$@"
 """
+# Once a reboot has emptied /tmp, any user of the node can make a folder of the same name.
 _DRIVER = """
-[ -f "$1/env" ] || { echo "The runtime's files are gone from $1. Start it again." >&2; exit 1; }
+[ ! -L "${1%/*}" ] && [ -O "${1%/*}" ] && [ -f "$1/env" ] ||
+  { echo "The runtime's files are gone from $1. Start it again." >&2; exit 1; }
 . "$1/env"; shift
 """
 
@@ -121,7 +124,7 @@ def _check_everywhere(job: Job, script: str, doing: str) -> dict[int, Result]:
 def _torchrun(job: Job) -> JobResult:
     places = _places(job)
     checks = _check_everywhere(job, _CHECK_PROGRAM + _CHECK_TORCH, "launch torchrun")
-    port = checks[places[0].host.rank].stdout.split()[-1]
+    port = answer(checks[places[0].host.rank])
     marker, commands = f"ended-{secrets.token_hex(8)}", {}
     # The static rendezvous takes addresses. The dynamic one would have the nodes trade host names.
     for index, place in enumerate(places):
@@ -134,13 +137,15 @@ def _torchrun(job: Job) -> JobResult:
     failures: list[JobResult] = []
 
     def read(line: Line) -> None:
-        text, found, report = line.text.partition(marker)
-        if found:
-            process, code = report.split()[:2]
+        # The marker alone is not enough: a job that lists processes prints it too.
+        report = re.search(rf"{marker} (\d+) (\d+)$", line.text)
+        if report:
+            process, code = report.groups()
             failure = f"process {process}, on rank {line.rank}, exited with code {code}"
             failures.append(JobResult(exit_code=int(code), failure=failure))
-        if text or not found:
-            job.on_output(Line(line.rank, line.stream, text))
+            line = replace(line, text=line.text[: report.start()])
+        if line.text or not report:
+            job.on_output(line)
 
     results = job.remote.run(commands, on_output=read, fail_fast=True, cancel=job.cancel)
     outcome = _outcome(results, "torchrun")

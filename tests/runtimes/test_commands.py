@@ -37,6 +37,7 @@ def test_bad_input_is_named(tmp_path):
         (["stop", "nobody", "ray"], "nobody"),
         (["run", "train"], "Missing argument"),
         (["export", "train", "hostfile", "--model", "m"], "hostfile takes no model"),
+        (["export", "train", "vllm", "--rdma-resource", "a/b=" + "9" * 5000], "not a resource"),
         (["export", "train", "hostfile", "-o", tmp_path / "fleet.yaml/x"], "Cannot write to"),
     ]:
         run = invoke(*args, "--simulate", "--json")

@@ -12,7 +12,7 @@ Manifest = dict[str, Any]
 
 _EFA = "vpc.amazonaws.com/efa"
 _SHARED_HCA = "rdma/rdma_shared_device_a"  # the name in NVIDIA's Network Operator examples
-_RESOURCE = re.compile(r"([a-z0-9.-]+/[A-Za-z0-9_.-]+)(?:=([1-9][0-9]*))?")
+_RESOURCE = re.compile(r"([a-z0-9.-]+/[A-Za-z0-9_.-]+)(?:=([1-9][0-9]{0,5}))?")
 _PINNED = re.compile(r"\S+(@sha256:[0-9a-f]{64}|:(?!latest$)\w[\w.-]*)")
 _SHARE = 0.75  # of a node's CPUs and memory; the kubelet and the daemon sets need the rest
 

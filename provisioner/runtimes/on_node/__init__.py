@@ -5,9 +5,11 @@ Each script stands alone, runs on Python 3.9, and defines `main(request)`. Nothi
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
+from provisioner.errors import NodeError
 from provisioner.remote import Command, Result
 
 FIND_PYTHON = """
@@ -49,4 +51,11 @@ def script(
 
 def answer(result: Result) -> Any:
     """What `main` returned, whatever else was printed around it."""
-    return json.JSONDecoder().raw_decode(result.stdout.rpartition("\nanswer ")[2])[0]
+    _, found, rest = result.stdout.rpartition("\nanswer ")
+    with suppress(ValueError):
+        if found:
+            return json.JSONDecoder().raw_decode(rest)[0]
+    raise NodeError(
+        f"The Python on rank {result.rank} gave no answer. Is it an interpreter? "
+        "Name one with --python, or runtime.python in the file."
+    )

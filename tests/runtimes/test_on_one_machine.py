@@ -1,0 +1,64 @@
+"""Jobs and starts that need no fabric, on a node that is a shell on this machine."""
+
+import sys
+
+import pytest
+
+from provisioner.errors import NodeError
+from provisioner.remote import Remote
+from provisioner.remote.mpi import MpiNode
+from provisioner.runtimes import jobs
+from provisioner.runtimes.daemons import Daemons
+from provisioner.runtimes.dask import Dask
+from provisioner.runtimes.records import Record
+from tests.remote.test_commands import roster
+from tests.runtimes.test_decisions import SESSION
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="nodes run Linux")
+
+# It answers the check for torch, and then stands in for torchrun with one process.
+PYTHON = """#!/bin/sh
+[ $# -gt 2 ] || exec printf '\\nanswer 29500\\n'
+while [ "$1" != --no-python ]; do shift; done
+shift; RANK=0 exec "$@"
+"""
+
+
+@pytest.fixture
+def remote(tmp_path, monkeypatch):
+    with Remote(roster(tmp_path, ("env",))) as remote:
+        monkeypatch.setattr(jobs, "_places", lambda _: [MpiNode(remote.host(0), "127.0.0.1")])
+        yield remote
+
+
+def run(remote, launcher, *argv, python=None):
+    lines = []
+    result = jobs.run(jobs.Job(remote, argv, python, None, lines.append, None), launcher)
+    return result, [line.text for line in lines]
+
+
+@pytest.mark.parametrize("python", ["/bin/true", "/bin/echo"])
+def test_a_python_that_is_some_other_program_is_named(remote, python):
+    with pytest.raises(NodeError, match="Is it an interpreter"):
+        Daemons(remote, Dask()).survey(python, {})
+    with pytest.raises(NodeError, match="Is it an interpreter"):
+        run(remote, "torchrun", "true", python=python)
+
+
+def test_a_job_may_print_the_command_line_that_runs_it(remote, tmp_path):
+    (python := tmp_path / "python").write_text(PYTHON)
+    python.chmod(0o755)
+    script = "xargs -0 echo </proc/$PPID/cmdline; printf last >&2; exit 7"
+    result, lines = run(remote, "torchrun", "sh", "-c", script, python=str(python))
+    assert (result.exit_code, len(lines), "last" in lines) == (7, 2, True)
+
+
+def test_a_driver_reads_no_settings_from_a_folder_that_is_not_ours(remote, tmp_path):
+    (folder := tmp_path / "fleet/host").mkdir(parents=True)
+    (folder / "env").write_text("echo read\n")
+    (tmp_path / "planted").symlink_to(folder.parent)
+    for parent, code in (("fleet", 0), ("planted", 1)):
+        session = SESSION.replace(head_id="i0", proven={"i0": ""}, python=sys.executable)
+        Record(remote.roster, Dask()).save(session.replace(folder=f"{tmp_path}/{parent}/host"))
+        result, lines = run(remote, "dask", "true")
+        assert (result.exit_code, "read" in lines) == (code, not code)
