@@ -25,7 +25,8 @@ _CHECK_PROGRAM = """
 case $1 in
   -m) ;;
   *.py) [ -f "$1" ] ;;
-  *) [ -x "$(command -v -- "$1")" ] ;;
+  */*) [ -f "$1" ] && [ -x "$1" ] ;;
+  *) command -v -- "$1" >/dev/null ;;
 esac || { printf '%s: not found, or not executable\\n' "$1" >&2; exit 127; }
 """
 _CHECK_TORCH = """

@@ -37,19 +37,31 @@ def run(remote, launcher, *argv, python=None):
     return result, [line.text for line in lines]
 
 
-@pytest.mark.parametrize("python", ["/bin/true", "/bin/echo"])
-def test_a_python_that_is_some_other_program_is_named(remote, python):
+@pytest.mark.parametrize("other", ["/bin/true", "/bin/echo"])
+def test_a_python_that_is_some_other_program_is_named(remote, other):
     with pytest.raises(NodeError, match="Is it an interpreter"):
-        Daemons(remote, Dask()).survey(python, {})
+        Daemons(remote, Dask()).survey(other, {})
     with pytest.raises(NodeError, match="Is it an interpreter"):
-        run(remote, "torchrun", "true", python=python)
+        run(remote, "torchrun", "true", python=other)
 
 
-def test_a_job_may_print_the_command_line_that_runs_it(remote, tmp_path):
-    (python := tmp_path / "python").write_text(PYTHON)
-    python.chmod(0o755)
+@pytest.fixture
+def python(tmp_path):
+    (file := tmp_path / "python").write_text(PYTHON)
+    file.chmod(0o755)
+    return str(file)
+
+
+def test_a_program_that_is_also_built_into_the_shell_is_found(remote, python, tmp_path):
+    assert run(remote, "torchrun", "echo", "hello", python=python)[1] == ["hello"]
+    for absent in ("no-such-program", str(tmp_path)):
+        with pytest.raises(NodeError, match="not found, or not executable"):
+            run(remote, "torchrun", absent, python=python)
+
+
+def test_a_job_may_print_the_command_line_that_runs_it(remote, python):
     script = "xargs -0 echo </proc/$PPID/cmdline; printf last >&2; exit 7"
-    result, lines = run(remote, "torchrun", "sh", "-c", script, python=str(python))
+    result, lines = run(remote, "torchrun", "sh", "-c", script, python=python)
     assert (result.exit_code, len(lines), "last" in lines) == (7, 2, True)
 
 
