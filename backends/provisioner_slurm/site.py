@@ -44,7 +44,8 @@ def cluster_name() -> str:
 
 
 def nodes() -> dict[str, Node]:
-    return {node.name: node for node in map(_node, _show("node", "NodeName"))}
+    """Those of hidden partitions too, since the job that we run in may be in one."""
+    return {node.name: node for node in map(_node, _show("node", "NodeName", "--all"))}
 
 
 def partitions() -> list[Partition]:
@@ -97,8 +98,8 @@ def parse_gpus(gres: str) -> tuple[str, int]:
     return types.pop() if len(types) == 1 else "", sum(int(count) for _, count in found)
 
 
-def _show(kind: str, first_key: str) -> list[dict[str, str]]:
-    lines = commands.run("scontrol", "--oneliner", "show", kind).splitlines()
+def _show(kind: str, first_key: str, *flags: str) -> list[dict[str, str]]:
+    lines = commands.run("scontrol", "--oneliner", *flags, "show", kind).splitlines()
     # Free text such as a node's Reason comes last, so the first value of a key is the real one.
     return [
         dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line)))

@@ -105,3 +105,8 @@ def test_a_wrong_format_or_option_is_named(tmp_path, format, options, message):
 def test_a_fleet_with_no_nodes_has_nothing_to_export(tmp_path):
     with pytest.raises(NodeError, match="no running node"):
         exported(cloud_roster(tmp_path, ranks=[]), "hostfile")
+
+
+def test_a_fleet_called_default_still_gets_a_slurm_partition(tmp_path):
+    files = exported(cloud_roster(tmp_path, name="default"), "slurm")
+    assert "PartitionName=main " in files["slurm.conf"]

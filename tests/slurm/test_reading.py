@@ -85,6 +85,13 @@ def test_the_config_chooses_partitions_and_says_what_slurm_does_not(slurm):
         SlurmCompute(SlurmConfig(partitions=["gpus"])).get_offers(Requirements())
 
 
+def test_nodes_of_hidden_partitions_are_read_but_those_partitions_are_not_offered(slurm):
+    SlurmCompute().get_offers(Requirements())
+    assert {call[-1] for call in slurm.calls if call[0] == "scontrol" and "--all" in call} == {
+        "node"
+    }
+
+
 def test_a_job_asks_for_just_the_offers_kind_of_node(slurm):
     compute = SlurmCompute(SlurmConfig(account="lab", sbatch_options=["--mem=9G"]))
     offer = compute.get_offers(Requirements(reservation="course"))[-1]

@@ -21,6 +21,7 @@ def slurm(fleet: str, nodes: Sequence[Node]) -> dict[str, str]:
 def _cluster(name: str, nodes: Sequence[Node]) -> list[str]:
     hostnames = _distinct_hostnames(nodes)
     first = nodes[0]
+    partition = "main" if name == "default" else name  # that word only sets other lines' defaults
     return [
         f"# Run slurmctld on {first.alias}, and `slurmd -N NODENAME` on every node.",
         f"ClusterName={name}",
@@ -37,7 +38,7 @@ def _cluster(name: str, nodes: Sequence[Node]) -> list[str]:
         "GresTypes=gpu",
         "TopologyPlugin=topology/tree",
         *(_node(node, hostnames.get(node.rank)) for node in nodes),
-        f"PartitionName={name} Nodes=ALL Default=YES MaxTime=INFINITE State=UP",
+        f"PartitionName={partition} Nodes=ALL Default=YES MaxTime=INFINITE State=UP",
     ]
 
 
