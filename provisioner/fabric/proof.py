@@ -20,6 +20,7 @@ from provisioner.fabric.verification import Check, Layer, Suspect, Verification
 from provisioner.fabric.words import counted
 from provisioner.remote import Remote, Result
 from provisioner.spec import VerifySpec
+from provisioner.spec.problems import explain
 
 
 def verify(
@@ -51,7 +52,7 @@ def overridden(spec: VerifySpec | None, **settings: object) -> VerifySpec:
         return VerifySpec.model_validate(dict(spec or VerifySpec()) | given)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+        raise InputError(f"{problem['loc'][0]}: {explain(problem, VerifySpec)}") from None
 
 
 def _check_login(failures: Mapping[int, Result], count: int) -> Check:

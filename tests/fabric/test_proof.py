@@ -58,6 +58,8 @@ def test_flags_override_the_files_settings_and_are_checked_like_them():
     assert (spec.min_busbw, spec.nccl_tests) == (7, "/x")
     with pytest.raises(InputError, match="min_link_gbps"):
         overridden(None, min_link_gbps=float("nan"))
+    with pytest.raises(InputError, match=r"^nccl_tests: must be one line"):
+        overridden(None, nccl_tests="a\nb")
 
 
 class TestNodes:
