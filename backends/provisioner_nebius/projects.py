@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from provisioner import BackendError, DeniedError, Scope, TransientError
+from provisioner import BackendError, DeniedError, Scope
 from provisioner.threads import concurrently
 from provisioner_nebius.api import Api
 from provisioner_nebius.config import NebiusConfig
@@ -43,12 +43,14 @@ class Projects:
         for id_, read in zip(ids, concurrently(self.get, ids, timeout=timeout), strict=True):
             try:
                 projects.append(read.result(timeout=0))
-            except TimeoutError:
-                problems.append(TransientError(f"Nebius did not answer about {id_} in time"))
+            except TimeoutError:  # Not transient, or the engine would wait as long again.
+                problems.append(BackendError(f"Nebius did not answer about {id_} in time"))
             except BackendError as error:
                 if error.reach == "backend":
                     raise
-                problems.append(type(error)(f"cannot read {id_}: {error}", code=error.code))
+                # The same error, since a new one would be given a new round of retries.
+                error.args = (f"cannot read {id_}: {error}",)
+                problems.append(error)
         return projects, problems
 
     def _discover(self) -> list[str]:

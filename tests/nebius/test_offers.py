@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
-from provisioner import DeniedError, Requirements, TransientError
+from provisioner import DeniedError, Requirements, TransientError, persist
 from provisioner.requirements import Bounds
 from provisioner_nebius import NebiusCompute, NebiusConfig, survey
 from tests.emulators.nebius import PROJECT
@@ -227,3 +227,10 @@ def test_every_offer_in_the_catalogue_can_be_launched(connect, emulator):
     kinds = {(o.instance_type.name.split()[0], o.instance_type.interconnect): o for o in offers}
     for offer in kinds.values():
         assert Fleet(backend, offer).add().look(after=30)[-1].status == "running"
+
+
+def test_an_outage_costs_one_round_of_retries(backend, cloud):
+    cloud.fail("*", TransientError("unavailable"), times=None)
+    with pytest.raises(TransientError, match="cannot read project-eu-north1"):
+        persist(lambda: backend.get_offers(H100), cloud.clock)
+    assert cloud.calls == ["ProjectService.Get"] * 8
