@@ -8,7 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from provisioner import BackendError, Clock, DeniedError, Scope, ThrottledError, persist
+from provisioner import (
+    BackendError,
+    Clock,
+    DeniedError,
+    Scope,
+    ThrottledError,
+    TransientError,
+    persist,
+)
 from provisioner_aws.config import AwsConfig
 
 if TYPE_CHECKING:
@@ -125,3 +133,14 @@ def ignoring(*codes: str) -> Iterator[None]:
     except BackendError as error:
         if error.code not in codes:
             raise
+
+
+@contextmanager
+def in_doubt(name: str) -> Iterator[None]:
+    """Around a look for what a create may have made, so that no refusal passes for "nothing"."""
+    try:
+        yield
+    except BackendError as error:
+        if type(error) is TransientError:
+            raise
+        raise TransientError(f"cannot tell whether {name} exists: {error}") from None

@@ -16,7 +16,7 @@ from provisioner import (
 )
 from provisioner.threads import concurrently
 from provisioner_aws import tags
-from provisioner_aws.account import Json, Region, chunks, filters, ignoring
+from provisioner_aws.account import Json, Region, chunks, filters, ignoring, in_doubt
 from provisioner_aws.data import AddressData
 
 KIND = "elastic-ip"
@@ -46,9 +46,10 @@ def _allocate(region: Region, address: SideResource) -> list[Json]:
         raise
     except TransientError:
         # It may have been made, and listings lag: give it time to show before another is asked for.
-        made = poll(
-            lambda: _namesakes(region, address) or None, region.clock, timeout=_LOST_REPLY_WAIT
-        )
+        with in_doubt(f"the address {address.name}"):
+            made = poll(
+                lambda: _namesakes(region, address) or None, region.clock, timeout=_LOST_REPLY_WAIT
+            )
         if made is None:
             raise
         return made

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal
 
-from provisioner import BackendError, DeniedError, Finding, Ownership
+from provisioner import BackendError, DeniedError, Finding, Ownership, TransientError
 from provisioner.threads import concurrently
 from provisioner_aws import prices, quotas, subnets, tags
 from provisioner_aws.account import BACKEND, Account, Json, Region
@@ -112,7 +112,12 @@ def _creates(subnet: Subnet) -> dict[str, Json]:
         ),
         "ec2:AllocateAddress": tagged("elastic-ip", Domain="vpc"),
         "ec2:RunInstances": tagged(
-            "instance", InstanceType=_SAMPLE_TYPE, SubnetId=subnet.id, MinCount=1, MaxCount=1
+            "instance",
+            "volume",
+            InstanceType=_SAMPLE_TYPE,
+            SubnetId=subnet.id,
+            MinCount=1,
+            MaxCount=1,
         ),
     }
 
@@ -127,6 +132,10 @@ def _dry_runs(region: Region, requests: dict[str, Json]) -> dict[str, Callable[[
 def _denied(probes: dict[str, Callable[[], object]]) -> str:
     """Any answer but a denial will do: a dry run never succeeds, and most name nothing real."""
     outcomes = concurrently(lambda probe: probe(), probes.values())
+    for action, outcome in zip(probes, outcomes, strict=True):
+        # Fleets do not need the Pricing API, which is served from another region.
+        if isinstance(outcome.exception(), TransientError) and action.startswith("ec2:"):
+            outcome.result()
     return ", ".join(
         action
         for action, outcome in zip(probes, outcomes, strict=True)

@@ -12,7 +12,7 @@ from provisioner import (
 )
 from provisioner.threads import concurrently
 from provisioner_aws import tags
-from provisioner_aws.account import SETTLE_TIME, Json, Region, filters, ignoring
+from provisioner_aws.account import SETTLE_TIME, Json, Region, filters, ignoring, in_doubt
 from provisioner_aws.data import FirewallData
 
 KIND = "security-group"
@@ -49,7 +49,7 @@ def create(region: Region, firewall: SideResource) -> SideResource:
         for outcome in concurrently(lambda a: persist(lambda: authorize(a), region.clock), rules):
             outcome.result()
     except BackendError as error:
-        if not isinstance(error, TransientError):  # Any other promises that nothing was made.
+        if type(error) is not TransientError:  # Any other promises that nothing was made.
             _undo(region, firewall.replace(id=group_id), error)
         raise
     return firewall.replace(id=group_id, backend_data=data.dump())
@@ -104,7 +104,8 @@ def listed(region: Region, scope: Scope, selector: Selector) -> list[SideResourc
 
 def _namesakes(region: Region, firewall: SideResource) -> list[Json]:
     vpc = FirewallData.of(firewall).vpc
-    return _describe(region, filters({"group-name": firewall.name, "vpc-id": vpc}))
+    with in_doubt(f"the security group {firewall.name}"):
+        return _describe(region, filters({"group-name": firewall.name, "vpc-id": vpc}))
 
 
 def _describe(region: Region, wanted: list[Json]) -> list[Json]:

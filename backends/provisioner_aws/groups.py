@@ -10,7 +10,7 @@ from provisioner import (
     poll,
 )
 from provisioner_aws import tags
-from provisioner_aws.account import SETTLE_TIME, Json, Region, filters, ignoring
+from provisioner_aws.account import SETTLE_TIME, Json, Region, filters, ignoring, in_doubt
 from provisioner_aws.data import GroupData, Reservation
 
 
@@ -34,7 +34,9 @@ def create(region: Region, group: PlacementGroup, zone: str) -> PlacementGroup:
 
 
 def _available(region: Region, group: PlacementGroup) -> Json | None:
-    for row in _describe(region, filters({"group-name": group.name, "state": "available"})):
+    with in_doubt(f"the placement group {group.name}"):
+        rows = _describe(region, filters({"group-name": group.name, "state": "available"}))
+    for row in rows:
         if tags.ownership_of(row) != group.ownership:
             raise BackendError(f"a placement group {group.name} exists, and is not this fleet's")
         return row

@@ -17,7 +17,7 @@ from provisioner import (
     TransientError,
 )
 from provisioner_aws import errors, quotas, request, tags
-from provisioner_aws.account import Json, Region, filters
+from provisioner_aws.account import Json, Region, filters, in_doubt
 from provisioner_aws.data import InstanceData, Made
 
 _Status = Literal["starting", "running", "stopped", "terminating", "terminated"]
@@ -75,8 +75,9 @@ def _vcpu_quota_error(error: BackendError, offer: Offer) -> QuotaError:
 
 def _launched_earlier(region: Region, token: str, refusal: BackendError) -> list[Json]:
     """The token is spent, so an earlier request made nodes, and some may still be billing."""
-    if rows := _describe(region, {f"tag:{tags.TOKEN}": token}):
-        return rows
+    with in_doubt("a node of an earlier request"):
+        if rows := _describe(region, {f"tag:{tags.TOKEN}": token}):
+            return rows
     if refusal.code == "IdempotentParameterMismatch":
         raise TransientError(str(refusal), code=refusal.code)
     raise refusal

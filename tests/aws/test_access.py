@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from provisioner import DeniedError, Selector
+from provisioner import DeniedError, Selector, TransientError
 from provisioner_aws import AwsCompute, AwsConfig
 from tests.aws.conftest import spec
 from tests.emulators.http import HttpEmulator, Response
@@ -65,6 +65,13 @@ def test_doctor_names_each_missing_permission_and_creates_nothing(compute, aws, 
     ):
         assert status == right_status and words in detail
     assert not cloud.records
+
+
+def test_doctor_does_not_pass_a_dry_run_that_got_no_answer(compute, cloud):
+    cloud.fail("RunInstances", TransientError("unavailable"), times=None)
+    findings = compute.diagnose()
+    assert findings[-1].status == "failed"
+    assert not any("pass" in finding.detail for finding in findings)
 
 
 def test_a_wrong_secret_fails_at_once_and_says_how_to_fix_it(compute, cloud, monkeypatch):

@@ -118,6 +118,34 @@ def test_a_lost_reply_makes_no_second_address_though_listings_lag(p, cloud):
     ]
 
 
+def test_a_repeated_create_that_cannot_look_does_not_promise_that_nothing_was_made(
+    new_fleet, compute, aws, cloud
+):
+    fleet = new_fleet(1)
+    fleet.grow(1)
+    sides = {resource.kind: resource for resource in fleet.side_resources.values()}
+    changed = [config.replace(user_data="#cloud-config\n{}") for config in fleet.configs]
+
+    def deny_looks_after_a_create(operation):
+        if operation.startswith(("Create", "Allocate", "Run")):
+            cloud.fail("Describe" + looks_at, DeniedError("no"))
+
+    cloud.on_call = deny_looks_after_a_create
+    cloud.fail("AllocateAddress", TransientError("lost"))
+    creates = {
+        "PlacementGroups": lambda: compute.create_placement_group(fleet.group, fleet.offer),
+        "SecurityGroups": lambda: compute.create_side_resource(sides["security-group"], []),
+        "Addresses": lambda: compute.create_side_resource(
+            sides["elastic-ip"].replace(name="another"), []
+        ),
+        "Instances": lambda: compute.create_instances(fleet.offer, changed, fleet.group, 1),
+    }
+    for looks_at in creates:
+        with pytest.raises(TransientError, match="cannot tell whether"):
+            creates[looks_at]()
+    cloud.on_call = None
+
+
 def test_a_security_group_whose_rules_are_denied_does_not_stay(new_fleet, aws, cloud):
     aws.denied.add("ec2:AuthorizeSecurityGroupEgress")
     with pytest.raises(DeniedError, match="ec2:AuthorizeSecurityGroupEgress"):
