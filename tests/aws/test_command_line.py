@@ -3,7 +3,7 @@
 import json
 
 from provisioner import Clock
-from tests.support.cli import provision
+from tests.support.cli import invoke, provision
 
 
 def test_64_p5_nodes_take_one_launch_with_all_32_cards_and_leave_nothing(aws, cloud, home):
@@ -31,5 +31,5 @@ def test_64_p5_nodes_take_one_launch_with_all_32_cards_and_leave_nothing(aws, cl
     # A boot of 10 s would add five polls, and the whole must stay within 30 calls.
     assert len(cloud.calls) <= 25, cloud.calls
 
-    assert provision("down", "train", "-y").code == 0
+    assert invoke("down", "train", "-y").code == 0
     assert cloud.ledger() == []

@@ -9,6 +9,7 @@ import pytest
 from provisioner import DeniedError, TransientError
 from provisioner.registry import backend_class
 from tests.cases.checks import assert_down_empties, assert_exactly, fail, succeed
+from tests.cases.forks import Forked
 from tests.support.cli import invoke, provision
 from tests.support.clouds import CLOUDS, write_config
 
@@ -28,13 +29,16 @@ def assert_lands_with_a_warning(fleet, healthy, *troubled):
 
 
 def test_a_file_fails_over_from_nebius_to_aws_to_gcp_and_leaves_each_empty(
-    open_accounts, fleet_file
+    open_accounts, fleet_file, home, skip_waits
 ):
-    nebius, aws, gcp = open_accounts(*CLOUDS)
+    nebius, aws, gcp = accounts = open_accounts(*CLOUDS)
+    nebius.emulator.config["fabrics"] = nebius.domains[:2]
+    write_config(home, {account.name: account.emulator.config for account in accounts})
     for account in (nebius, aws):
         account.emulator.hide_forecasts()
         account.cloud.capacity["*"] = 5
-    nebius.cloud.shortage_delay = 0.2
+        account.cloud.boot_time = account.cloud.delete_time = 0
+    nebius.cloud.shortage_delay = 0
 
     fleet = succeed(fleet_file(8), "-y", run=provision)
     tried = [(attempt["backend"], attempt["outcome"]) for attempt in fleet["attempts"]]
@@ -47,6 +51,7 @@ def test_a_file_fails_over_from_nebius_to_aws_to_gcp_and_leaves_each_empty(
     for left in (nebius, aws):
         assert left.made("group")
         assert left.cloud.ledger() == []
+    skip_waits()
     assert_down_empties(gcp)
 
 
@@ -76,13 +81,26 @@ def closed_port():
 
 def test_clouds_that_never_answer_hold_up_neither_the_fleet_nor_the_exit(open_accounts, fleet_file):
     nebius, aws, gcp = open_accounts(*CLOUDS)
-    test_is_over = threading.Event()
-    nebius.cloud.on_call = gcp.cloud.on_call = lambda _: test_is_over.wait()
+    test_is_over, asked = threading.Event(), []
+
+    def hang(operation):
+        asked.append(operation)
+        test_is_over.wait()
+
+    nebius.cloud.on_call = gcp.cloud.on_call = hang
+    aws.cloud.boot_time = 0
+    impatient = {
+        "provisioner_nebius.compute._PROJECTS_TIMEOUT": 1,
+        "provisioner_gcp.survey._PATIENCE": 1,
+    }
     try:
-        fleet = succeed(fleet_file(), "-y", run=provision)
+        with Forked(fleet_file(), "-y", "--json", constants=impatient) as process:
+            run = process.finish()
     finally:
         test_is_over.set()
-    assert_lands_with_a_warning(fleet, aws, nebius, gcp)
+    assert run.code == 0, run.err
+    assert_lands_with_a_warning(run.json, aws, nebius, gcp)
+    assert asked.count("ProjectService.Get") <= 2, "it was waited for again and again"
 
 
 def test_a_missing_extra_gives_the_install_line(pair, fleet_file, monkeypatch):

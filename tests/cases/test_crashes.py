@@ -7,7 +7,7 @@ import pytest
 
 from provisioner import Clock, poll
 from tests.cases.checks import assert_down_empties, assert_exactly, fail, succeed
-from tests.support.cli import finish, start
+from tests.cases.forks import Forked
 from tests.support.clouds import write_config
 
 ELSEWHERE = {
@@ -31,9 +31,10 @@ def kill_at(account, skip_waits):
 
         calls = account.calls(operation)
         cloud.on_call = kill
-        process = start(*args)
+        process = Forked(*args)
         try:
-            run = finish(process)
+            with process:
+                run = process.finish()
         finally:
             cloud.on_call = None
             dead.set()
@@ -69,12 +70,15 @@ def test_down_finds_what_a_killed_apply_made_though_listings_lag(
 def test_apply_finishes_a_failover_that_was_killed_in_its_rollback(account, kill_at, fleet_file):
     account.emulator.hide_forecasts()
     account.cloud.capacity[account.domains[0]] = 2
+    account.cloud.boot_time = 0
+    account.cloud.shortage_delay = 0 if account.name == "nebius" else None
     kill_at("delete_group", fleet_file(3), "-y")
     assert_exactly(account, succeed(fleet_file(3), "-y"), 3, account.domains[1])
     assert_down_empties(account)
 
 
 def test_down_finishes_a_down_that_was_killed(account, kill_at, fleet_file):
+    account.cloud.boot_time = 0
     succeed(fleet_file(3), "-y")
     kill_at("terminate", "down", "train", "-y")
     assert account.cloud.ledger()

@@ -54,10 +54,6 @@ class HttpEmulator:
         if self._server.bugs:
             raise self._server.bugs[0]
 
-    @property
-    def connections_opened(self) -> int:
-        return len(self._server.connections)
-
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256

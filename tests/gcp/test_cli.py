@@ -6,7 +6,7 @@ import sys
 from provisioner import Clock
 from provisioner.testing import SimulatedCloud
 from tests.emulators.gcp import GcpEmulator
-from tests.support.cli import provision
+from tests.support.cli import invoke, provision
 from tests.support.clouds import write_config
 
 
@@ -16,8 +16,8 @@ def test_64_a3_ultra_nodes_take_one_call_that_carries_all_ten_nics(home):
         "type: fleet\nname: train\nnodes: 64\nplacement: cluster\nspot_policy: spot\n"
         "resources: {gpu: 'H200:8'}\n"
     )
-    cloud = SimulatedCloud(clock=Clock(), boot_time=0.3, delete_time=0.1)
-    with GcpEmulator(cloud, rate_limits=True) as emulator:
+    cloud = SimulatedCloud(clock=Clock(), boot_time=0, delete_time=0)
+    with GcpEmulator(cloud, rate_limits=True, operation_time=0.05) as emulator:
         emulator.raise_quotas()
         write_config(home, {"gcp": emulator.config})  # and no credentials
 
@@ -33,7 +33,7 @@ def test_64_a3_ultra_nodes_take_one_call_that_carries_all_ten_nics(home):
         assert ["accessConfigs" in nic for nic in nics] == [True] + [False] * 9
         assert "gIB" in run.err
 
-        assert provision("down", "train", "-y").code == 0
+        assert invoke("down", "train", "-y").code == 0
         assert cloud.ledger() == []
 
 

@@ -161,9 +161,10 @@ def test_an_address_quota_met_by_trying_leaves_only_the_master_public(gcp):
 
 def test_fifteen_cycles_under_a_quota_of_ten_policies_leave_nothing(gcp):
     assert gcp.cloud.quotas["RESOURCE_POLICIES"] == 10
+    gcp.cloud.boot_time = gcp.account.operation_time = 0
     keys = {"availability_zones": ["us-central1-a"], "public_ips": "master"}
     for cycle in range(15):
-        spec = small(**keys) if cycle % 4 else cluster(2, **keys)
+        spec = cluster(2, **keys) if cycle in (0, 4) else small(**keys)  # networks: up, and not
         gcp.cloud.capacity["*"] = 1 if cycle % 3 == 1 else 2
         if cycle % 3 == 1:
             with pytest.raises(NotPlacedError, match="ZONE_RESOURCE_POOL_EXHAUSTED"):

@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from provisioner import CancelledError, CleanupError, Selector
+from tests.emulators.gcp import facts
 from tests.emulators.gcp.wire import parse_mask
 from tests.support.world import cluster
 
@@ -41,12 +42,13 @@ def test_every_field_that_is_asked_for_is_in_the_sdk_s_schema(gcp):
         assert list(unknown_fields(parse_mask(mask), schema)) == []
 
 
-def test_1050_nodes_come_and_go_under_rate_limits_with_a_few_calls_per_poll(gcp):
-    gcp.emulator.rate_limits, gcp.cloud.page_size = True, 500
+def test_more_nodes_than_a_page_or_a_minute_s_deletes_come_and_go(gcp, monkeypatch):
+    monkeypatch.setattr(facts, "CALLS_A_MINUTE", 100)
+    gcp.emulator.rate_limits, gcp.cloud.page_size = True, 50
     gcp.emulator.raise_quotas()
     gcp.cloud.boot_time = 0
 
-    assert len(gcp.apply(cluster(1050, gpu="0")).nodes) == 1050
+    assert len(gcp.apply(cluster(105, gpu="0")).nodes) == 105
     assert len(gcp.cloud.calls) < 40
     gcp.down("train")
 

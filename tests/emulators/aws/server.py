@@ -45,8 +45,6 @@ class AwsEmulator(HttpEmulator):
             "groups": limits.GROUPS,
             "public_ips": limits.ADDRESSES,
         }
-        self.gpu_quota_per_node = 192
-        """AWS counts vCPUs."""
 
         self.requests = []
         """Every `Call` so far."""
