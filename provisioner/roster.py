@@ -38,6 +38,3 @@ class Roster(Model):
     """The fleet file's `env`, for every command that the user runs."""
     cloud_init: bool = False
     """We booted these nodes, so they ran our cloud-init and can log in to each other."""
-    fleet_key: str = Field(default="", repr=False)
-    """The private key, in PEM, with which the nodes log in to each other."""
-    fleet_public_key: str = ""

@@ -22,8 +22,6 @@ def roster(job: Job, nodes: Sequence[NodeEntry]) -> Roster:
         folder=job.folder,
         env=environment.load(job.folder, job.record.spec),
         cloud_init=not (nodes[0].resource.attached or hosts[0].command_prefix),
-        fleet_key=job.keys.fleet_private,
-        fleet_public_key=job.keys.fleet_public,
     )
 
 

@@ -22,7 +22,7 @@ def converge(job: Job, study: Study, *, dearest: float | None = None) -> None:
             _attach(job, running)
         else:
             _resize(job, study, dearest)
-        if running != job.record.spec.runtime:
+        if running and running != job.record.spec.runtime:
             _retire(job, running)
         proof.prove(job)
         job.ledger.write(state="ready", fallback=None)
@@ -40,7 +40,7 @@ def end(job: Job) -> None:
     """Delete all of it, without ever repeating a create."""
     if job.record.state != "deleting":
         outliving = [node for node in job.ledger.members() if node.resource.attached]
-        proof.stop_runtime(job, job.record.spec.runtime, outliving)
+        proof.vacate(job, job.record.spec.runtime, outliving)
     job.ledger.doom(job.ledger.all(Entry), state="deleting", launch=None, fallback=None, lost=())
     tear_down(job, cancel=job.caller.cancel)
 
@@ -73,17 +73,17 @@ def _begin(job: Job, study: Study) -> None:
 
 def _attach(job: Job, runtime: RuntimeSpec | None) -> None:
     hosts, leaving = own_hosts.diff(job.ledger.members(), job.record.spec)
-    proof.stop_runtime(job, runtime, leaving)
+    proof.vacate(job, runtime, leaving)
     own_hosts.attach(job, hosts, leaving)
     if leaving:
         job.ledger.write(fallback=None)
 
 
-def _retire(job: Job, runtime: RuntimeSpec | None) -> None:
+def _retire(job: Job, runtime: RuntimeSpec) -> None:
     """Stop a runtime that the file no longer names. The fleet cannot then fall back to `ready`."""
-    if runtime and (fallback := job.record.fallback):
+    if fallback := job.record.fallback:
         job.ledger.write(fallback=fallback.replace(state="unproven"))
-    proof.stop_runtime(job, runtime, job.ledger.members())
+    proof.stop_runtime(job, runtime.name, job.ledger.members())
 
 
 def _resize(job: Job, study: Study, dearest: float | None) -> None:

@@ -55,16 +55,25 @@ def prove(job: Job) -> None:
         ) from error
 
 
-def stop_runtime(job: Job, runtime: RuntimeSpec | None, nodes: Sequence[NodeEntry]) -> None:
+def vacate(job: Job, runtime: RuntimeSpec | None, nodes: Sequence[NodeEntry]) -> None:
+    """Stop the file's runtime, and any from `start`, on machines that outlive their membership."""
+    if nodes:
+        from provisioner import runtimes
+
+        for name in sorted({*runtimes.started(job.folder), *([runtime.name] if runtime else [])}):
+            stop_runtime(job, name, nodes)
+
+
+def stop_runtime(job: Job, name: str, nodes: Sequence[NodeEntry]) -> None:
     nodes = [node for node in nodes if node.is_alive]
-    if runtime and nodes and _is_reachable(job):
+    if nodes and _is_reachable(job):
         from provisioner import runtimes
 
         try:
             with _connect(job, nodes) as remote:
-                runtimes.stop(remote, runtime.name)
+                runtimes.stop(remote, name)
         except (NodeError, InputError) as error:
-            job.warn(f"{runtime.name} may still be running: {error}")
+            job.warn(f"{name} may still be running: {error}")
 
 
 def _is_reachable(job: Job) -> bool:

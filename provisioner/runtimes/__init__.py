@@ -2,6 +2,16 @@
 
 from provisioner.runtimes.exports import export
 from provisioner.runtimes.jobs import Job, JobResult, run
-from provisioner.runtimes.lifecycle import RunningRuntime, overridden, start, stop
+from provisioner.runtimes.lifecycle import RunningRuntime, overridden, start, started, stop
 
-__all__ = ["Job", "JobResult", "RunningRuntime", "export", "overridden", "run", "start", "stop"]
+__all__ = [
+    "Job",
+    "JobResult",
+    "RunningRuntime",
+    "export",
+    "overridden",
+    "run",
+    "start",
+    "started",
+    "stop",
+]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -74,6 +75,11 @@ def stop(remote: Remote, name: str) -> None:
         if session and any(host.id == session.head_id and ends[host.rank].ok for host in hosts):
             record.forget()
     require_ok(ends, f"stop {runtime.title}")
+
+
+def started(fleet_folder: Path) -> list[str]:
+    """The runtimes that this machine has started on the fleet, and not stopped."""
+    return [name for name in RUNTIMES if (fleet_folder / name).is_dir()]
 
 
 def _named(name: str) -> Runtime:

@@ -123,7 +123,7 @@ def test_a_growth_that_stays_unverified_does_not_fall_back_to_ready(make_world, 
 
 def test_the_old_runtime_is_stopped_only_once_the_growth_has_fitted(make_world, monkeypatch):
     world, stopped = make_world(capacity={"*": 4}), []
-    monkeypatch.setattr(proof, "stop_runtime", lambda _, old, nodes: stopped.append(old.name))
+    monkeypatch.setattr(proof, "stop_runtime", lambda _, old, nodes: stopped.append(old))
     world.apply(cluster(2, runtime="ray"))
     with pytest.raises(NotPlacedError):
         world.apply(cluster(8, runtime="dask"))

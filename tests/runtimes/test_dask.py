@@ -166,3 +166,9 @@ def test_gpu_nodes_get_dask_cuda_workers_off_tls_while_the_scheduler_stays_on_it
         run = fleet.provision("run", "--launcher=dask", "--", "python", "-c", SHOW_ADDRESSES)
         addresses = run.out.split()
         assert [address[:3] for address in addresses] == ["tls", "tcp", "tcp"]
+
+
+def test_down_leaves_nothing_of_a_runtime_that_the_file_does_not_name(fleet):
+    fleet.start("dask")
+    succeeded(fleet.provision("down", "-y"))
+    fleet.assert_idle()
