@@ -1,5 +1,6 @@
 """What holds for every test: a scratch home, no credentials, and no way off this machine."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -18,6 +19,8 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="True")
 sys.addaudithook(guard.refuse_other_addresses)
+# The SDKs hold a million objects, and the collector would walk them again and again.
+gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

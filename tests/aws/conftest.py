@@ -6,7 +6,6 @@ from provisioner import FleetSpec, Provisioner
 from provisioner.testing import SimulatedCloud
 from provisioner_aws import AwsCompute, AwsConfig
 from tests.emulators.aws import AwsEmulator
-from tests.emulators.heap import rare_collections  # noqa: F401
 
 
 def spec(nodes=2, **keys):

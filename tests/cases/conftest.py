@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from tests.emulators.heap import rare_collections
 from tests.support.clouds import account, open_accounts, skip_waits
 
-__all__ = ["account", "open_accounts", "rare_collections", "skip_waits"]
+__all__ = ["account", "open_accounts", "skip_waits"]
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from provisioner import Provisioner
 from provisioner.testing import SimulatedCloud
 from provisioner_gcp import GcpCompute, GcpConfig
 from tests.emulators.gcp import GcpEmulator
-from tests.emulators.heap import rare_collections  # noqa: F401
 
 
 class Project:

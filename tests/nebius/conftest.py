@@ -14,7 +14,6 @@ from provisioner import (
 from provisioner.requirements import Bounds
 from provisioner.testing import SimulatedCloud
 from provisioner_nebius import NebiusCompute, NebiusConfig
-from tests.emulators.heap import rare_collections  # noqa: F401
 from tests.emulators.nebius import NebiusEmulator
 from tests.support.clouds import open_accounts, skip_waits  # noqa: F401
 
