@@ -23,12 +23,12 @@ _MOVING = ("requested", "starting", "deleting")
 
 
 class Lines:
-    """An `on_event` that writes to stderr."""
+    """An `on_event` that writes to stderr. Addresses and networks would drown out the nodes."""
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Notice):
             terminal.warn(event)
-        else:
+        elif not isinstance(event, ResourceChanged) or event.kind in ("node", "group"):
             terminal.tell(event)
 
     def close(self) -> None:
