@@ -4,9 +4,10 @@ import argparse
 import json
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.harness import LATENCY, emulated, heading, new_user, row
+from benchmarks.harness import LATENCY, Timing, emulated, heading, new_user, row
 from tests.emulators.nebius import CALLS_PER_SECOND
 from tests.support.clouds import CLOUDS
 
@@ -29,37 +30,52 @@ def floor(cloud: str, nodes: int, emulator: Any) -> float:
     return 4 * LATENCY + paced + BOOT + listing + LATENCY
 
 
-def measure(cloud: str, nodes: int, *, show_calls: bool) -> None:
+@dataclass
+class Run:
+    up: Timing
+    down: Timing
+    requested: float
+    floor: float
+    calls: Counter[str]
+    listings: int
+
+
+def measure(cloud: str, nodes: int) -> Run:
     # On AWS every public node takes an Elastic IP, of which an account has five.
     fleet = FLEET | {"nodes": nodes, "public_ips": "master" if cloud == "aws" else "all"}
     with new_user() as user, emulated(cloud, user, BOOT) as emulator:
         up = user.provision(user.write("fleet.yaml", fleet), "-y", "--json")
         calls, made = Counter(emulator.cloud.calls), emulator.cloud.ledger("instance")
         assert json.loads(up.out)["status"] == "ready" and len(made) == nodes
-        requested = max(record.created_at for record in made) - up.began
-        least = floor(cloud, nodes, emulator)
         down = user.provision("down", "bench", "-y")
         assert not emulator.cloud.ledger()
+        requested = max(record.created_at for record in made) - up.began
+        listings = calls[emulator.operations["list_instances"]]
+        return Run(up, down, requested, floor(cloud, nodes, emulator), calls, listings)
+
+
+def report(cloud: str, nodes: int, runs: list[Run]) -> None:
+    """The median run, and the slowest one's ratio."""
+    runs = sorted(runs, key=lambda run: run.up.seconds)
+    run = runs[len(runs) // 2]
+    ratios = (f"{each.up.seconds / each.floor:.2f}" for each in (run, runs[-1]))
     row(
-        *(cloud, nodes, f"{requested:.1f}", f"{up.seconds:.1f}", f"{least:.1f}"),
-        *(f"{up.seconds / least:.2f}", TARGETS.get(nodes, {}).get(cloud, "-")),
-        *(calls.total(), calls[emulator.operations["list_instances"]]),
-        *(f"{up.cpu:.1f}", f"{up.mib:.0f}", f"{down.seconds:.1f}"),
+        *(cloud, nodes, f"{run.requested:.1f}", f"{run.up.seconds:.1f}", f"{run.floor:.1f}"),
+        *(*ratios, TARGETS.get(nodes, {}).get(cloud, "-"), run.calls.total(), run.listings),
+        *(f"{run.up.cpu:.1f}", f"{run.up.mib:.0f}", f"{run.down.seconds:.1f}"),
     )
-    if show_calls:
-        print(dict(calls.most_common()))
 
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clouds", nargs="+", choices=CLOUDS, default=CLOUDS)
     parser.add_argument("--nodes", nargs="+", type=int, default=list(TARGETS))
-    parser.add_argument("--calls", action="store_true", help="count each kind of call")
+    parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args(argv)
     heading(
-        *("Cloud", "Nodes", "Requested, s", "Ready, s", "Floor, s", "Ratio", "Target"),
+        *("Cloud", "Nodes", "Requested, s", "Ready, s", "Floor, s", "Ratio", "Worst", "Target"),
         *("Calls", "Listings", "CPU, s", "Peak MiB", "`down`, s"),
     )
     for nodes in arguments.nodes:
         for cloud in arguments.clouds:
-            measure(cloud, nodes, show_calls=arguments.calls)
+            report(cloud, nodes, [measure(cloud, nodes) for _ in range(arguments.runs)])

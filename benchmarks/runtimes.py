@@ -13,7 +13,6 @@ import argparse
 import contextlib
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -97,7 +96,7 @@ def recipes_start(fleet: Fleet, runtime: str) -> float:
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.runtimes", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", type=int, default=10, help="of ours, in a row")
     parser.add_argument("--only", choices=RECIPES)
     parser.add_argument("--no-recipes", action="store_true", help="spare their three minutes")
@@ -136,7 +135,3 @@ def main(argv: list[str]) -> None:
         start_slurm(lab, fleet.hosts)
         fleet.allocate(env=SMALL_RAY)
         measure("Slurm")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
