@@ -25,7 +25,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.system
 	$(BIN)/python -m compileall -q provisioner backends
 	$(BIN)/python -m benchmarks $(ARGS)
 
