@@ -1,6 +1,7 @@
 """CPU time and memory of whole commands on the simulated cloud, as their input grows tenfold.
 
 Start-up would flatter the ratio, so it is also given net of the same command on an input of one.
+That difference means something only if the smaller input costs well more than start-up varies.
 """
 
 import argparse
@@ -38,13 +39,13 @@ def fleets(user: User, count: int) -> Timing:
 
 
 def least(user: User, *args: object) -> Timing:
-    return min((user.provision(*args) for _ in range(5)), key=lambda timing: timing.cpu)
+    return min((user.provision(*args) for _ in range(9)), key=lambda timing: timing.cpu)
 
 
 CASES: dict[str, tuple[Callable[[User, int], Timing], int]] = {
     "nodes, `apply`": (nodes, 1000),
     "offers, `plan`": (offers, 2000),
-    "stored fleets, `ls`": (fleets, 200),
+    "stored fleets, `ls`": (fleets, 1000),
 }
 
 
