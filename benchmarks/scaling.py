@@ -31,9 +31,11 @@ def offers(user: User, count: int) -> Timing:
 
 
 def fleets(user: User, count: int) -> Timing:
-    for number in range(count):
-        cloud = SimulatedCompute(SimulatedCloud(boot_time=0))
-        with Provisioner(backends=[cloud], home=user.home, database_url="") as provisioner:
+    backend = SimulatedCompute()
+    with Provisioner(backends=[backend], home=user.home, database_url="") as provisioner:
+        for number in range(count):
+            # An empty cloud each time, so that no listing walks through the earlier fleets.
+            backend.cloud = SimulatedCloud(clock=backend.cloud.clock, boot_time=0)
             provisioner.apply(FleetSpec(name=f"fleet-{number}", nodes=2, **_CLUSTER))
     return least(user, "ls")
 
