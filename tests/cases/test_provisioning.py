@@ -166,7 +166,7 @@ def test_rdma_on_a_type_without_a_fabric_is_refused(blind, fleet_file):
 def test_the_plan_says_plainly_when_it_is_ethernet(blind, fleet_file):
     run = invoke("plan", fleet_file(interconnect="auto", **WITHOUT_FABRIC[blind.name]))
     assert run.code == 0, run.err
-    assert "ethernet" in run.out.lower()
+    assert "This is Ethernet, with no fast fabric." in " ".join(run.out.split())
     assert blind.cloud.records == {}
 
 

@@ -37,8 +37,12 @@ def test_a_mesh_of_slash_30_cables_tells_nccl_the_prefix():
     assert env_of(sparks(prefix=30))[0]["NCCL_IB_SUBNET_PREFIX_LEN"] == "30"
 
 
-def test_the_device_list_matches_mlx5_1_and_not_a_down_mlx5_10():
-    machines = [managed(n).rdma("mlx5_1").rdma("mlx5_10", state="1: DOWN") for n in range(2)]
+# A port that is down on every node would also be left out as a slow rail.
+@pytest.mark.parametrize("nodes", [2, 3])
+def test_the_device_list_matches_mlx5_1_and_not_a_down_mlx5_10(nodes):
+    machines = [managed(n).rdma("mlx5_1") for n in range(nodes)]
+    for machine in machines[:2]:
+        machine.rdma("mlx5_10", state="1: DOWN")
     env = env_of(machines)[0]
     assert (env["NCCL_IB_HCA"], env["UCX_NET_DEVICES"]) == ("=mlx5_1:1", "mlx5_1:1")
 
