@@ -293,21 +293,23 @@ class Provisioner:
         A command waits for a node that is still booting, and says so to `on_progress`.
         """
         from provisioner.cluster import Cluster
-        from provisioner.engine import locking
+        from provisioner.engine import reading
         from provisioner.engine.upkeep.stored_fleet import StoredFleet
 
-        engine = locking.read_for_login(self._context, name)
-        nodes = engine.ledger.reachable_members()
-        record = engine.ledger.record
+        context = self._context
+        ledger = reading.read(context, name)
+        reading.refresh(context, ledger)
+        nodes, record, clock = ledger.reachable_members(), ledger.record, context.clouds.clock
         if not (nodes or record.jobs):  # A job that awaits its restart can still be cancelled.
-            raise NodeError(f"The fleet {name} has no running nodes.", fleet=engine.view())
-        reachable = not nodes or engine.access.can_run_commands(nodes)
+            fleet = views.fleet(ledger, clock.now())
+            raise NodeError(f"The fleet {name} has no running nodes.", fleet=fleet)
+        access = reading.access(context, ledger)
         return Cluster(
-            engine.access.roster(nodes),
+            access.roster(nodes),
             record.spec,
-            reachable=reachable,
-            handle=StoredFleet(self._context, name, record.id),
-            clock=self._context.clouds.clock,
+            reachable=not nodes or access.can_run_commands(nodes),
+            handle=StoredFleet(context, name, record.id),
+            clock=clock,
             on_progress=on_progress,
         )
 

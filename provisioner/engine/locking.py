@@ -3,12 +3,10 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 
-from provisioner.engine import lost_state, unsaved_end, views
+from provisioner.engine import lost_state, reading, unsaved_end, views
 from provisioner.engine.context import Context
 from provisioner.engine.progress import Caller
-from provisioner.engine.resources.observe import observe_briefly
 from provisioner.engine.wiring import FleetEngine
 from provisioner.errors import (
     CancelledError,
@@ -30,26 +28,7 @@ _WHY_WANTED = {"down": "`down` was run on it", "limit": "it has reached a limit"
 
 def read(context: Context, name: str) -> FleetEngine:
     """Open a copy of the fleet. It takes no lock, and its changes are not stored."""
-    for ledger in context.store.read(name):
-        lost_state.mark(context, ledger.record)
-        return FleetEngine(context, ledger)
-    raise unknown_fleet(context, name)
-
-
-def read_for_login(context: Context, name: str) -> FleetEngine:
-    """Like `read`, but ask the cloud if a member was down when last seen. It may be back."""
-    engine = read(context, name)
-    if not all(node.may_answer for node in engine.ledger.members()):
-        observe_briefly(engine.ledger, context.clouds)
-    return engine
-
-
-def salvage(context: Context, name: str) -> Ledger:
-    """Open a copy of what can be read of the fleet, damaged or not."""
-    ledger = context.store.salvage(name)
-    if ledger is None:
-        raise unknown_fleet(context, name)
-    return ledger
+    return FleetEngine(context, reading.read(context, name))
 
 
 def salvage_again(writer: Writer, shown: Ledger) -> Ledger:
@@ -80,7 +59,7 @@ def locked(
     with lock(context, name, purpose, take_over=take_over) as writer:
         ledger = writer.load()
         if ledger is None:
-            raise unknown_fleet(context, name)
+            raise reading.unknown_fleet(context, name)
         engine = FleetEngine(context, ledger, caller)
         with writing(engine, writer):
             yield engine
@@ -160,11 +139,3 @@ def _conclude(engine: FleetEngine, writer: Writer, cause: ProvisionerError | Non
         lines.append(f"{record.name}: {views.describe(left)}")
         lines.append(f"To finish, run: provision {command}")
         raise CleanupError("\n".join(lines)) from cause
-
-
-def unknown_fleet(context: Context, name: str) -> UnknownFleetError:
-    close = get_close_matches(name, context.store.names(), n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else "`provision ls` shows those there are."
-    if name.endswith((".yaml", ".yml")):
-        hint = "Give the `name` that is in that file, not its path."
-    return UnknownFleetError(f"There is no fleet {name!r}. {hint}")

@@ -5,13 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-
-from tenacity import (
-    AsyncRetrying,
-    retry_if_exception_type,
-    stop_after_delay,
-    wait_random_exponential,
-)
+from functools import partial
 
 from provisioner.errors import InputError
 from provisioner.remote.direct import Connection, DirectLogins, RefusedError, can_follow, why
@@ -103,17 +97,19 @@ class SshTransport:
 
         sshd refuses one while it has MaxSessions, and counts some that we have closed.
         """
+        open_session = partial(connection.open_session, "exec sh", encoding=None, request_pty=False)
         retry_seconds = 2 * self._connect_timeout
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(asyncssh.ChannelOpenError),
-            wait=wait_random_exponential(multiplier=0.05, max=1),
-            stop=stop_after_delay(retry_seconds),
-            reraise=True,
-        )
         async with asyncio.timeout(2 * retry_seconds):
-            return await retrying(
-                connection.open_session, "exec sh", encoding=None, request_pty=False
-            )
+            with suppress(asyncssh.ChannelOpenError):
+                return await open_session()
+            import tenacity  # only now, since setting it up costs more than most sessions do
+
+            return await tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(asyncssh.ChannelOpenError),
+                wait=tenacity.wait_random_exponential(multiplier=0.05, max=1),
+                stop=tenacity.stop_after_delay(retry_seconds),
+                reraise=True,
+            )(open_session)
 
     async def _login(self, way: _Way) -> _Login:
         task = self._logins.get(way)

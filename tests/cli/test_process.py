@@ -130,6 +130,20 @@ def test_light_commands_import_nothing_heavy(args, unused):
     assert not packages & {*unused.split(), "boto3", "nebius", "google", "asyncssh", "cryptography"}
 
 
+def test_a_command_on_nodes_does_not_import_what_changes_fleets():
+    with Provisioner(backends=[SimulatedCompute()]) as provisioner:
+        provisioner.apply(cluster(2))
+    program = (
+        "import sys; from provisioner import Provisioner, testing;"
+        "Provisioner(backends=[testing.SimulatedCompute()]).connect(sys.argv[1]).close();"
+        "import provisioner.remote.ssh; print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", program, cluster(2).name]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "provisioner.cluster" in modules
+    assert not {"provisioner.engine.wiring", "tenacity"} & {*modules}
+
+
 def test_help_fits_80_columns_and_the_version_is_told(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     top = invoke("--help").out

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from provisioner.engine import locking, lost_state
+from provisioner.engine import locking, lost_state, reading
 from provisioner.engine.access.folder import without_env_values
 from provisioner.engine.commands.consent import ChangeCommand, Confirm, new_record
 from provisioner.engine.context import Context
@@ -93,7 +93,7 @@ def _plan_for_file(engine: FleetEngine, goal: Goal, *, is_new: bool) -> Proposal
 
 def _present(context: Context, name: str, stored: Ledger | None) -> Ledger:
     if stored is None:
-        raise locking.unknown_fleet(context, name)
+        raise reading.unknown_fleet(context, name)
     if stored.record.is_ending:
         raise InputError(f"The fleet {name} is being removed. Apply its file to start anew.")
     return stored

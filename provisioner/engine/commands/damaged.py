@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from provisioner.engine import locking, unsaved_end, views
+from provisioner.engine import locking, reading, unsaved_end, views
 from provisioner.engine.commands.consent import require_yes
 from provisioner.engine.context import Context
 from provisioner.engine.progress import Caller
@@ -23,7 +23,7 @@ def delete(
 
     The work is done on a copy, so the record stays as it is until all is confirmed gone.
     """
-    shown = locking.salvage(context, name)
+    shown = reading.salvage(context, name)
     require_yes(confirm, views.fleet(shown, context.clouds.clock.now()))
     with locking.lock(context, name, "down", take_over=True) as writer:
         ledger = locking.salvage_again(writer, shown)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from provisioner.engine import locking, views
+from provisioner.engine import locking, reading, views
 from provisioner.engine.access.folder import FleetFolder
 from provisioner.engine.commands.consent import require_yes
 from provisioner.engine.context import Context
@@ -16,7 +16,7 @@ def forget(
     context: Context, name: str, caller: Caller, confirm: Callable[[Fleet], bool] | None
 ) -> Fleet:
     """Free the name without calling a cloud. The result's leftovers are what may remain."""
-    shown = locking.salvage(context, name)
+    shown = reading.salvage(context, name)
     require_yes(confirm, _give_up(context, shown))
     with locking.lock(context, name, "down", take_over=True) as writer:
         ledger = locking.salvage_again(writer, shown)

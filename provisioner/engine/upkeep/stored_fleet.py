@@ -8,11 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from provisioner.engine import locking
+from provisioner.engine import reading
 from provisioner.engine.context import Context
 from provisioner.engine.progress import Caller, Cancel, serving
-from provisioner.engine.resources.observe import observe_briefly
-from provisioner.engine.wiring import FleetEngine
 from provisioner.errors import (
     BusyError,
     CancelledError,
@@ -21,13 +19,15 @@ from provisioner.errors import (
     UnknownFleetError,
 )
 from provisioner.planning import evidence
+from provisioner.store import Ledger
 from provisioner.store.records import JobRecord
 from provisioner.store.transitions import jobs
 from provisioner.util.cancelling import is_cancelled
 from provisioner.util.clock import Clock
 from provisioner.util.text import time_span
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The engine is imported on use, since most commands on nodes need none of it.
+    from provisioner.engine.wiring import FleetEngine
     from provisioner.remote.roster import Roster
 
 
@@ -42,24 +42,22 @@ class StoredFleet:
         return self.context.clouds.clock
 
     def look(self, *, ask_cloud: bool = False) -> tuple[Roster, Sequence[JobRecord]]:
-        engine = self._read()
-        ledger = engine.ledger
-        if ask_cloud or not all(node.may_answer for node in ledger.members()):
-            observe_briefly(ledger, self.context.clouds)
+        ledger = self._read()
+        reading.refresh(self.context, ledger, always=ask_cloud)
         if reason := evidence.ended_itself(ledger, self.clock.now()):
             raise NodeError(
                 f"The fleet {self.name} has ended itself {evidence.at_its(reason)}, and its jobs' "
                 f"records went with it. To remove what still bills, run: provision down {self.name}"
             )
-        nodes = ledger.reachable_members()
-        return engine.access.roster(nodes), ledger.record.jobs
+        return self._roster(ledger), ledger.record.jobs
 
     def roster(self) -> Roster:
-        engine = self._read()
-        return engine.access.roster(engine.ledger.reachable_members())
+        return self._roster(self._read())
 
     def notes(self, job: JobRecord, *, is_attended: bool) -> list[str]:
-        engine = self._read()
+        from provisioner.engine.wiring import FleetEngine
+
+        engine = FleetEngine(self.context, self._read())
         record = engine.ledger.record
         is_watched = job.is_tracked and self.context.store.is_watched()
         notes = [
@@ -85,7 +83,7 @@ class StoredFleet:
             engine.ledger.note("progress", f"job {job.id} has started")
 
     def forget(self, job_id: str) -> None:
-        if any(job.id == job_id for job in self._read().ledger.record.jobs):
+        if any(job.id == job_id for job in self._read().record.jobs):
             with self._locked(Caller()) as engine:
                 jobs.forget(engine.ledger, job_id)
 
@@ -117,11 +115,14 @@ class StoredFleet:
             on_progress(str(problem))
         return not problems
 
-    def _read(self) -> FleetEngine:
+    def _roster(self, ledger: Ledger) -> Roster:
+        return reading.access(self.context, ledger).roster(ledger.reachable_members())
+
+    def _read(self) -> Ledger:
         with suppress(UnknownFleetError):
-            engine = locking.read(self.context, self.name)
-            if engine.ledger.record.id == self.fleet_id and not engine.ledger.record.is_ending:
-                return engine
+            ledger = reading.read(self.context, self.name)
+            if ledger.record.id == self.fleet_id and not ledger.record.is_ending:
+                return ledger
         raise NodeError(
             f"The fleet {self.name} has ended, and its jobs with it. To see how, run: "
             f"provision events {self.name}"
@@ -130,6 +131,9 @@ class StoredFleet:
     @contextmanager
     def _locked(self, caller: Caller) -> Iterator[FleetEngine]:
         """Open the fleet for a change that deletes nothing, and so has no leftovers to report."""
+        from provisioner.engine import locking
+        from provisioner.engine.wiring import FleetEngine
+
         with locking.lock(self.context, self.name, "run") as writer:
             ledger = writer.load()
             if ledger is None or ledger.record.id != self.fleet_id or ledger.record.is_ending:
