@@ -4,7 +4,14 @@ import threading
 
 import pytest
 
-from provisioner import CancelledError, CleanupError, NotPlacedError, Provisioner, TransientError
+from provisioner import (
+    CancelledError,
+    CleanupError,
+    InvalidError,
+    NotPlacedError,
+    Provisioner,
+    TransientError,
+)
 from provisioner.planning.racing import GRACE
 from provisioner.testing import SimulatedCloud, SimulatedCompute, make_offer
 from tests.support.world import cluster
@@ -235,3 +242,31 @@ def test_a_cloud_whose_listing_hangs_holds_up_only_its_own_racer(monkeypatch):
         fleet = provisioner.apply(cluster(2, race=2), on_event=note)
     assert outcomes(fleet) == [("quick", "ok"), ("slow", "lost")]
     assert (len(hung), slow.ledger()) == (1, [])
+
+
+def test_a_cloud_whose_listing_hangs_does_not_hold_up_the_deletes_on_another(monkeypatch):
+    monkeypatch.setattr("provisioner.engine.placement.listings.WAIT_FOR_ALL", 0.02)
+    slow = SimulatedCloud(boot_time=1)
+    quick = SimulatedCloud(clock=slow.clock, boot_time=20)
+    short = SimulatedCloud(clock=slow.clock, capacity={"short": 1}, shortage_delay=3)
+    short.fail("terminate_instances", InvalidError("not now"))
+    has_won, left_at_the_win = threading.Event(), []
+
+    def hang(operation):
+        if operation == "list_resources":
+            assert has_won.wait(20), "the deletes waited for this listing"
+
+    def note(event):
+        if getattr(event, "attempt", None) and event.attempt.outcome == "ok":
+            left_at_the_win.append(short.ledger())
+            has_won.set()
+
+    slow.on_call = hang
+    backends = [
+        SimulatedCompute(cloud, [make_offer(name)], name=name)
+        for name, cloud in {"slow": slow, "quick": quick, "short": short}.items()
+    ]
+    with Provisioner(backends=backends) as provisioner:
+        fleet = provisioner.apply(cluster(2, race=3), on_event=note)
+    assert dict(outcomes(fleet)) == {"short": "capacity", "quick": "ok", "slow": "lost"}
+    assert left_at_the_win == [[]]

@@ -29,8 +29,9 @@ class Listings:
         self._under_way: dict[str, Future[Listing]] = {}
 
     @property
-    def is_any_late(self) -> bool:
-        return bool(self._under_way)
+    def late(self) -> set[str]:
+        """The backends that have not answered their last listing."""
+        return set(self._under_way)
 
     def observe(self, backends: Collection[str]) -> dict[str, Observation]:
         """Store what these backends list, and return the observation of each that answered."""

@@ -3,7 +3,7 @@
 They take turns on one thread, and those on one cloud share one listing for each poll.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from provisioner.engine.clouds import Clouds
@@ -56,7 +56,7 @@ class Race:
         self._deleter = deleter
         self._progress = progress
         self._cancel = cancel
-        self._go_on_deleting: Callable[[], object] | None = None
+        self._go_on_deleting: Callable[[Collection[str]], object] | None = None
 
     def left_open(self) -> Launch | None:
         """A launch that a dead process left, and that has no lane yet."""
@@ -123,8 +123,8 @@ class Race:
             self.stopwatch.sleep(pause, self._cancel)
         check_cancel(self._cancel)
         observations = listings.observe({lane.backend for lane in self.lanes})
-        if self._go_on_deleting and self._ledger.deleting() and not listings.is_any_late:
-            self._go_on_deleting()  # It lists every cloud, so it would wait for a slow one.
+        if self._go_on_deleting and self._ledger.deleting():
+            self._go_on_deleting(listings.late)
         in_order = self.lanes
         if len(self.lanes) > 1:
             self._report()

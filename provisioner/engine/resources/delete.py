@@ -2,14 +2,14 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 from provisioner.compute import Capabilities
 from provisioner.engine.clouds import Clouds
 from provisioner.engine.market import Market
 from provisioner.engine.progress import Cancel
-from provisioner.engine.resources.observe import Observation, observe
+from provisioner.engine.resources.observe import Observation, is_on, observe
 from provisioner.errors import (
     CancelledError,
     CleanupError,
@@ -71,15 +71,16 @@ class Deleter:
             )
         self._market.clear_cache()
 
-    def begin(self, *, also: Iterable[Scope] = ()) -> Callable[[], object]:
+    def begin(self, *, also: Iterable[Scope] = ()) -> Callable[[Collection[str]], object]:
         """Send the deletes for the marked nodes, without waiting for them to go.
 
-        Each call of the result takes the deletion further. `delete_marked` finishes it.
+        Each call of the result takes the deletion further, except on the backends that it names.
+        `delete_marked` finishes it.
         """
         resources.release_unowned(self._ledger)
         deletion = _Deletion(self._ledger, self._clouds, tuple(also), None, self._deletes_orphans)
         deletion.delete_known_nodes()
-        return deletion.advance
+        return deletion.advance_without
 
     def delete_before_buying(self, *, also: Iterable[Scope] = ()) -> None:
         """Like `delete_marked`, but raise `CleanupError` if a machine is left that may bill."""
@@ -116,26 +117,36 @@ class _Deletion:
     def delete_known_nodes(self) -> None:
         """Stop the bill first, since a listing may hang or be throttled for many minutes."""
         check_cancel(self._cancel)
-        if any(not node.seen for node in self._known_nodes()):
+        if unseen := {node.resource.scope.backend for node in self._known_nodes() if not node.seen}:
             # If it went before any listing showed it, only the settling time could confirm that.
             with cancelled_by() as no_retries, suppress(CancelledError):
                 no_retries.set()
-                observe(self._ledger, self._clouds, instances_only=True)
+                observe(self._ledger, self._clouds, backends=unseen, instances_only=True)
         self._delete(self._known_nodes())
 
     def _known_nodes(self) -> list[Entry]:
         return [e for e in self._ledger.deleting() if isinstance(e, NodeEntry) and e.is_confirmed]
 
-    def advance(self) -> bool | None:
+    def advance_without(self, left_out: Collection[str]) -> None:
+        """Advance on the other backends that have something to delete, and list only those."""
+        scopes = (*self._also, *(entry.resource.scope for entry in self._ledger.deleting()))
+        if backends := {scope.backend for scope in scopes}.difference(left_out):
+            self.advance(backends)
+
+    def advance(self, backends: Collection[str] | None = None) -> bool | None:
         """List and delete for as long as something changes. None asks `poll` for another turn."""
         while True:
             check_cancel(self._cancel)
             observation = observe(
-                self._ledger, self._clouds, also=self._also, mark_orphans=self._deletes_orphans
+                self._ledger,
+                self._clouds,
+                backends=backends,
+                also=self._also,
+                mark_orphans=self._deletes_orphans,
             )
-            self._also = ()
-            self._record(observation)
-            deletable = _deletable_now(self._ledger.deleting())
+            self._also = tuple(scope for scope in self._also if not is_on(scope, backends))
+            self._record(observation, self._marked(backends))
+            deletable = _deletable_now(self._marked(backends))
             if all(self._is_stuck(entry) for entry in deletable):
                 return True
             due = [entry for entry in deletable if self._is_due(entry, observation)]
@@ -144,8 +155,11 @@ class _Deletion:
             if not has_new:
                 return None
 
-    def _record(self, observation: Observation) -> None:
-        marked, unread = self._ledger.deleting(), observation.unread
+    def _marked(self, backends: Collection[str] | None) -> list[Entry]:
+        return [entry for entry in self._ledger.deleting() if is_on(entry.resource.scope, backends)]
+
+    def _record(self, observation: Observation, marked: Sequence[Entry]) -> None:
+        unread = observation.unread
         for scope in {entry.resource.scope for entry in marked}:
             self._failures[scope] = self._failures[scope] + 1 if scope in unread else 0
         self._accepted.update(

@@ -1,7 +1,7 @@
 """Bringing a ledger up to date with what the clouds list."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from provisioner.engine.clouds import Clouds
@@ -47,20 +47,29 @@ def is_unknown_node(orphan: Resource) -> bool:
     return isinstance(orphan, Instance) and orphan.status != "terminating"
 
 
+def is_on(scope: Scope, backends: Collection[str] | None) -> bool:
+    """Whether the scope is on one of these backends. None stands for all."""
+    return backends is None or scope.backend in backends
+
+
 def observe(
     ledger: Ledger,
     clouds: Clouds,
     *,
+    backends: Collection[str] | None = None,
     instances_only: bool = False,
     also: Iterable[Scope] = (),
     mark_orphans: bool = False,
 ) -> Observation:
     """List the fleet's resources, once per backend, and store what has changed.
 
-    `also` names more scopes to search. What has the fleet's labels and no entry is an orphan. With
-    `mark_orphans` it is marked for deletion, and otherwise only reported.
+    `also` names more scopes to search, and `backends` the only ones to ask. What has the fleet's
+    labels and no entry is an orphan. With `mark_orphans` it is marked for deletion, and otherwise
+    only reported.
     """
-    entries = ledger.all(NodeEntry if instances_only else Entry)
+    kind = NodeEntry if instances_only else Entry
+    entries = [entry for entry in ledger.all(kind) if is_on(entry.resource.scope, backends)]
+    also = [scope for scope in also if is_on(scope, backends)]
     listing = take_listing(ledger, clouds, entries, instances_only=instances_only, also=also)
     return store_listing(ledger, clouds, listing, mark_orphans=mark_orphans)
 
