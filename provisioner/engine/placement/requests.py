@@ -119,8 +119,7 @@ class NodeRequests:
         stem = names.stem(record.name, launch.id)
         if launch.offer_index:
             stem += f"-{launch.offer_index}"
-        earlier = {node.as_requested.offer_index for node in self.ledger.nodes_of(launch.id)}
-        if backend.capabilities.batch and launch.offer_index in earlier:
+        if backend.capabilities.batch and self._has_nodes_on_current_offer(launch):
             stem += "-b"  # A node of the first batch may have changed slots, and kept its name.
         shared = InstanceConfig(
             name=stem,
@@ -145,6 +144,10 @@ class NodeRequests:
             configs.append(shared.replace(name=f"{stem}-{rank}", public_ip=is_public, **identity))
         resolved = self._resolve(offer, configs[0], self._guard(launch, configs[0]))
         return [config.replace(backend_data=resolved) for config in configs]
+
+    def _has_nodes_on_current_offer(self, launch: Launch) -> bool:
+        nodes = self.ledger.nodes_of(launch.id)
+        return any(node.as_requested.offer_index == launch.offer_index for node in nodes)
 
     def _price_cap(self, offer: Offer) -> float | None:
         record, capabilities = self.ledger.record, self.clouds.capabilities(offer.scope)
