@@ -11,7 +11,7 @@ from provisioner.jobs.program import PROGRAM, check_program
 from provisioner.jobs.request import JobRequest
 from provisioner.remote import Command, Label, OnOutput, OutputLine
 from provisioner.remote.programs import answer
-from provisioner.software.pythons import FIND_PYTHON
+from provisioner.software.pythons import FIND_PYTHON, NAME_ONE
 
 _CHECK_TORCH = """
 exec "$python" -c '
@@ -49,7 +49,7 @@ def plan_torchrun(request: JobRequest) -> JobPlan:
     checks = check_program(
         request, Label("check torch"), "launch torchrun", then_in_python=_CHECK_TORCH
     )
-    port = answer(checks[nodes[0].host.rank])
+    port = answer(checks[nodes[0].host.rank], NAME_ONE)
     marker, commands = f"ended-{secrets.token_hex(8)}", {}
     first_process = 0
     # The static rendezvous takes addresses. The dynamic one would have the nodes trade host names.

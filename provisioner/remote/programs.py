@@ -63,13 +63,14 @@ def loader_input(package: str, names: Sequence[str], *arguments: object) -> byte
     return base64.b64encode(zlib.compress(text.encode(), wbits=31))  # as gzip
 
 
-def answer(result: CommandResult) -> Any:
-    """Return what a program answered, whatever else was printed around it."""
+def answer(result: CommandResult, advice: str = "") -> Any:
+    """Return what a program answered, whatever else was printed around it.
+
+    `advice` ends the error, where the user can choose another Python.
+    """
     _, found, rest = result.stdout.rpartition("\nanswer ")
     with suppress(ValueError):
         if found:
             return json.JSONDecoder().raw_decode(rest)[0]
-    raise NodeError(
-        f"The Python on rank {result.rank} gave no answer. Is it an interpreter? "
-        "Name one with --python, or runtime.python in the file."
-    )
+    problem = f"The Python on rank {result.rank} gave no answer. Is it an interpreter?"
+    raise NodeError(f"{problem} {advice}".rstrip())

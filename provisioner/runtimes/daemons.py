@@ -14,7 +14,7 @@ from provisioner.errors import NodeError
 from provisioner.remote import Command, CommandResult, Label, Remote, programs, require_ok
 from provisioner.runtimes import on_node
 from provisioner.runtimes.base import WORKER, Daemon, Env, NodeInfo, Runtime, RuntimeNode
-from provisioner.software.pythons import FIND_PYTHON, NODES_OWN
+from provisioner.software.pythons import FIND_PYTHON, NAME_ONE, NODES_OWN
 from provisioner.util.digests import short_digest
 
 SLACK_SECONDS = 60
@@ -108,7 +108,7 @@ class Daemons:
             commands[host.rank] = containers.inside(roster, command) if in_container else command
         results = self._remote.run(commands, cancel=self._cancel)
         require_ok(results, f"start {self._runtime.title}")
-        return {rank: NodeInfo(**programs.answer(result)) for rank, result in results.items()}
+        return {rank: NodeInfo(**programs.answer(done, NAME_ONE)) for rank, done in results.items()}
 
     def launch(self, launches: Sequence[DaemonStart], timeout: float) -> None:
         """Start them all at once, and return when all are ready."""

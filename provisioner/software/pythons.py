@@ -6,6 +6,7 @@ Environments are named after the fleet, so that a fleet made anew on the same ho
 from provisioner.remote.roster import VENVS, Roster
 
 NODES_OWN = "python3"
+NAME_ONE = "Name one with --python, or runtime.python in the file."
 FIND_PYTHON = """
 python=$1; shift
 case $python in "~" | "~/"*) python=$HOME${python#"~"} ;; esac

@@ -3,7 +3,10 @@
 import subprocess
 import sys
 
-from provisioner.remote import programs
+import pytest
+
+from provisioner.errors import NodeError
+from provisioner.remote import CommandResult, programs
 
 
 def test_the_users_modules_in_the_current_folder_are_not_loaded(tmp_path):
@@ -18,3 +21,8 @@ def test_the_users_modules_in_the_current_folder_are_not_loaded(tmp_path):
         check=False,
     )
     assert (done.stdout, done.stderr) == (b'\nanswer "hello"\n', b"")
+
+
+def test_no_flag_is_suggested_where_the_user_cannot_choose_the_python():
+    with pytest.raises(NodeError, match=r"rank 3 gave no answer\. Is it an interpreter\?$"):
+        programs.answer(CommandResult(3, "exited", 0, "hello"))

@@ -39,9 +39,9 @@ def run(remote, launcher, *argv, python=None):
 
 @pytest.mark.parametrize("other", ["/bin/true", "/bin/echo"])
 def test_a_python_that_is_some_other_program_is_named(remote, other):
-    with pytest.raises(NodeError, match="Is it an interpreter"):
+    with pytest.raises(NodeError, match=r"Is it an interpreter\? Name one with --python"):
         Daemons(remote, Dask()).describe(other, {})
-    with pytest.raises(NodeError, match="Is it an interpreter"):
+    with pytest.raises(NodeError, match=r"Is it an interpreter\? Name one with --python"):
         run(remote, "torchrun", "true", python=other)
 
 
