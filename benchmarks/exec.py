@@ -35,7 +35,7 @@ def timed(lab: Lab, *argv: object) -> list[float]:
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=128)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=15)
     arguments = parser.parse_args(argv)
     if reason := missing("clush"):
         parser.error(reason)
@@ -53,4 +53,6 @@ def main(argv: list[str]) -> None:
     measures = {"Time": "3", "CPU of the workstation": "", "CPU of the hosts": ""}
     for column, (measure, target) in enumerate(measures.items()):
         mine, other = (statistics.median(run[column] for run in runs) for runs in (ours, theirs))
-        row(measure, f"{other:.1f} s", f"{mine:.1f} s", f"{other / mine:.1f}", target)
+        row(measure, f"{other:.1f} s", f"{mine:.1f} s", f"{other / mine:.2f}", target)
+    ratios = [other[0] / mine[0] for mine, other in zip(ours, theirs, strict=True)]
+    print(f"\nSingle pairs of runs gave {min(ratios):.1f} to {max(ratios):.1f}.")
