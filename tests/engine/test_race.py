@@ -258,7 +258,7 @@ def test_a_cloud_whose_listing_hangs_does_not_hold_up_the_deletes_on_another(mon
 
     def note(event):
         if getattr(event, "attempt", None) and event.attempt.outcome == "ok":
-            left_at_the_win.append(short.ledger())
+            left_at_the_win.append([record.kind for record in short.ledger()])
             has_won.set()
 
     slow.on_call = hang
