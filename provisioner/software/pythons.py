@@ -7,17 +7,17 @@ from provisioner.remote.roster import VENVS, Roster
 
 NODES_OWN = "python3"
 NAME_ONE = "Name one with --python, or runtime.python in the file."
-FIND_PYTHON = """
+FIND_PYTHON = f"""
 python=$1; shift
-case $python in "~" | "~/"*) python=$HOME${python#"~"} ;; esac
+case $python in "~" | "~/"*) python=$HOME${{python#"~"}} ;; esac
 [ ! -x "$python/bin/python" ] || python=$python/bin/python
 case $python in /*) ;; */*) python=$PWD/$python ;; esac
-case $python in */*) PATH=${python%/*}:$PATH ;; esac
-[ ! -d "$python" ] && [ -x "$(command -v -- "$python")" ] || {
-  printf 'There is no Python at %s. Name one with --python, or runtime.python in the file.\\n' \\
+case $python in */*) PATH=${{python%/*}}:$PATH ;; esac
+[ ! -d "$python" ] && [ -x "$(command -v -- "$python")" ] || {{
+  printf 'There is no Python at %s. {NAME_ONE}\\n' \\
     "$python" >&2
   exit 127
-}
+}}
 """
 """Shell that takes "$1", an interpreter or a virtual environment, and activates it as $python."""
 
